@@ -1,0 +1,1 @@
+//! Partition assignors for Kafka consumer groups.

@@ -1,0 +1,1 @@
+//! Tells which Kafka offset is safe to commit when records finish out of order.

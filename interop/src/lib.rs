@@ -1,0 +1,1 @@
+//! Real Apache Kafka and other clients, for tests and benchmarks.
