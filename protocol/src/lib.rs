@@ -1,5 +1,18 @@
 //! The Kafka wire format for consumers, without I/O.
 
+mod api;
+mod declare;
+mod error;
+mod error_code;
+pub mod frame;
+pub mod group;
+pub mod messages;
+mod topic_id;
 mod topic_partition;
+mod wire;
 
+pub use api::{ApiKey, Message, Request, Response, negotiate};
+pub use error::{DecodeError, EncodeError};
+pub use error_code::ErrorCode;
+pub use topic_id::TopicId;
 pub use topic_partition::TopicPartition;

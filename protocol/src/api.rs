@@ -1,0 +1,154 @@
+use std::{fmt, ops::RangeInclusive, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+
+use crate::{
+    DecodeError, EncodeError,
+    error::Problem,
+    wire::{self, Field, Format, Source},
+};
+
+macro_rules! api_keys {
+    ($($name:ident = $code:literal, $versions:expr, $flexible:expr;)*) => {
+        /// One of the Kafka APIs that a consumer uses.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum ApiKey {$(
+            #[doc = concat!("Key ", $code, ", versions `", stringify!($versions), "`.")]
+            $name = $code,
+        )*}
+
+        impl ApiKey {
+            /// Every API that this crate speaks, by rising number.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The API with this number, if this crate speaks it.
+            pub const fn from_code(code: i16) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+
+            /// The versions that this crate reads and writes.
+            pub const fn versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => $versions,)*
+                }
+            }
+
+            const fn first_flexible(self) -> Option<i16> {
+                match self {
+                    $(Self::$name => $flexible,)*
+                }
+            }
+        }
+    };
+}
+
+api_keys! {
+    Fetch = 1, 10..=17, Some(12);
+    ListOffsets = 2, 4..=7, Some(6);
+    Metadata = 3, 7..=13, Some(9);
+    OffsetCommit = 8, 6..=9, Some(8);
+    OffsetFetch = 9, 5..=9, Some(6);
+    FindCoordinator = 10, 2..=4, Some(3);
+    JoinGroup = 11, 3..=9, Some(6);
+    Heartbeat = 12, 2..=4, Some(4);
+    LeaveGroup = 13, 2..=5, Some(4);
+    SyncGroup = 14, 2..=5, Some(4);
+    SaslHandshake = 17, 1..=1, None;
+    ApiVersions = 18, 0..=4, Some(3);
+    OffsetForLeaderEpoch = 23, 3..=4, Some(4);
+    SaslAuthenticate = 36, 0..=2, Some(2);
+    ConsumerGroupHeartbeat = 68, 1..=1, Some(0);
+}
+
+impl ApiKey {
+    /// The API's number on the wire.
+    pub const fn code(self) -> i16 {
+        self as i16
+    }
+
+    pub(crate) fn is_flexible(self, version: i16) -> bool {
+        self.first_flexible().is_some_and(|first| version >= first)
+    }
+
+    fn format(self, version: i16) -> Result<Format, Problem> {
+        let format = Format { version, flexible: self.is_flexible(version) };
+        self.versions().contains(&version).then_some(format).ok_or(Problem::Version(version))
+    }
+}
+
+/// The API's name, such as `JoinGroup`.
+impl fmt::Display for ApiKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// The highest version that lies in both ranges.
+///
+/// ```
+/// assert_eq!(ottla_protocol::negotiate(10..=17, 4..=12), Some(12));
+/// assert_eq!(ottla_protocol::negotiate(3..=4, 0..=2), None);
+/// ```
+pub fn negotiate(ours: RangeInclusive<i16>, theirs: RangeInclusive<i16>) -> Option<i16> {
+    let highest = *ours.end().min(theirs.end());
+    (ours.contains(&highest) && theirs.contains(&highest)).then_some(highest)
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+pub(crate) use sealed::Sealed;
+
+/// The body of a request or response. [`frame`](crate::frame) adds the length and the header.
+pub trait Message:
+    Sealed + Clone + fmt::Debug + Default + PartialEq + Send + Sync + 'static
+{
+    /// Appends the body to `out`, leaving out the fields that `version` does not have.
+    /// On an error `out` is as it was.
+    fn encode(&self, version: i16, out: &mut BytesMut) -> Result<(), EncodeError>;
+
+    /// Reads a body. Fields that `version` does not have get their defaults; unknown tags and
+    /// trailing bytes are skipped. Byte fields share `body`'s buffer.
+    fn decode(body: &Bytes, version: i16) -> Result<Self, DecodeError>;
+}
+
+/// A message from a client to a broker.
+pub trait Request: Message {
+    /// The API that it belongs to.
+    const KEY: ApiKey;
+    /// The versions that this crate reads and writes.
+    const VERSIONS: RangeInclusive<i16> = Self::KEY.versions();
+    /// What the broker answers.
+    type Response: Response;
+}
+
+/// A broker's answer to a [`Request`].
+pub trait Response: Message {
+    /// How long the client should send nothing on this connection. Zero for the SASL APIs.
+    fn throttle_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Sets the throttle time. Does nothing for the SASL APIs, which have none.
+    fn set_throttle_time(&mut self, _time: Duration) {}
+}
+
+pub(crate) fn encode(
+    message: &impl Field,
+    key: ApiKey,
+    version: i16,
+    out: &mut BytesMut,
+) -> Result<(), EncodeError> {
+    let format = key.format(version).map_err(EncodeError::new)?;
+    let start = out.len();
+    message.write(out, format).inspect_err(|_| out.truncate(start))
+}
+
+pub(crate) fn decode<T: Field>(body: &Bytes, key: ApiKey, version: i16) -> Result<T, DecodeError> {
+    let source = Source::new(body, key.format(version).map_err(DecodeError::new)?);
+    wire::finish(T::read(body, &source)).map(|(_, message)| message)
+}

@@ -1,0 +1,155 @@
+//! Lengths and headers around [messages](crate::messages), for both ends of a connection.
+//!
+//! On the wire, a frame follows its length as a big-endian `i32`. The `encode_*` functions write
+//! both. To read, pass four bytes to [`length`], then that many to a `decode_*` function.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use crate::{
+    ApiKey, DecodeError, EncodeError, ErrorCode, Message, Request,
+    declare::structures,
+    error::Problem,
+    wire::{self, Field, Format, Source},
+};
+
+/// Header fields keep their fixed-width lengths in flexible versions too.
+const HEADER: Format = Format::fixed(1);
+
+structures! {
+    /// What precedes every request.
+    pub struct RequestHeader {
+        /// The API's number; see [`ApiKey::from_code`].
+        api_key: i16 [0..],
+        /// The version of the request, and of its response.
+        api_version: i16 [0..],
+        /// Comes back in the response.
+        correlation_id: i32 [0..],
+        /// Names the client in the broker's logs and quotas.
+        client_id: Option<String> [1..],
+    }
+}
+
+/// The size of the frame that follows `prefix`, unless it is negative or above `limit`.
+pub fn length(prefix: [u8; 4], limit: usize) -> Result<usize, DecodeError> {
+    let length = i32::from_be_bytes(prefix);
+    let problem = match usize::try_from(length) {
+        Ok(length) if length <= limit => return Ok(length),
+        Ok(length) => Problem::TooLong { length, limit },
+        Err(_) => Problem::NegativeLength(length.into()),
+    };
+    Err(DecodeError::new(problem).at("frame"))
+}
+
+/// Appends a request with its length and header. On an error `out` is as it was.
+pub fn encode_request<R: Request>(
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    client_id: Option<&str>,
+    out: &mut BytesMut,
+) -> Result<(), EncodeError> {
+    let header = RequestHeader {
+        api_key: R::KEY.code(),
+        api_version: version,
+        correlation_id,
+        client_id: client_id.map(str::to_owned),
+    };
+    with_length(out, |out| {
+        header.write(out, HEADER)?;
+        if R::KEY.is_flexible(version) {
+            wire::write_tags(out, &[])?;
+        }
+        request.encode(version, out)
+    })
+}
+
+/// The correlation id of a response frame, which says what request it answers.
+pub fn correlation_id(frame: &[u8]) -> Result<i32, DecodeError> {
+    wire::finish(response_header(frame, false)).map(|(_, id)| id)
+}
+
+/// Reads the response to a request of type `R` that was sent in `version`.
+///
+/// A broker that does not know that version of ApiVersions answers in version 0, with
+/// [`ErrorCode::UNSUPPORTED_VERSION`]; that answer is read as such.
+pub fn decode_response<R: Request>(
+    frame: &Bytes,
+    version: i16,
+) -> Result<R::Response, DecodeError> {
+    let (body, _) = wire::finish(response_header(frame, has_response_tags(R::KEY, version)))?;
+    let version = if is_version_refusal(R::KEY, body) { 0 } else { version };
+    R::Response::decode(&frame.slice_ref(body), version)
+}
+
+/// Splits a request frame into its header and the body for [`Message::decode`].
+///
+/// Where the body starts depends on the API, so it means nothing unless [`ApiKey`] knows the key.
+pub fn decode_request_header(frame: &Bytes) -> Result<(RequestHeader, Bytes), DecodeError> {
+    let (mut body, header) = wire::finish(RequestHeader::read(frame, &Source::new(frame, HEADER)))?;
+    if ApiKey::from_code(header.api_key).is_some_and(|key| key.is_flexible(header.api_version)) {
+        (body, ()) = wire::finish(wire::at("RequestHeader", wire::read_tags(body, |_, _| Ok(()))))?;
+    }
+    Ok((header, frame.slice_ref(body)))
+}
+
+/// Appends the response to a request of type `R`, with its length and header. On an error `out`
+/// is as it was.
+///
+/// An ApiVersions response with [`ErrorCode::UNSUPPORTED_VERSION`] is written in version 0,
+/// whatever version was asked for.
+pub fn encode_response<R: Request>(
+    response: &R::Response,
+    version: i16,
+    correlation_id: i32,
+    out: &mut BytesMut,
+) -> Result<(), EncodeError> {
+    with_length(out, |out| {
+        out.put_i32(correlation_id);
+        if has_response_tags(R::KEY, version) {
+            wire::write_tags(out, &[])?;
+        }
+        if R::KEY == ApiKey::ApiVersions {
+            let mut oldest = BytesMut::new();
+            response.encode(0, &mut oldest)?;
+            if is_version_refusal(R::KEY, &oldest) {
+                out.put(oldest);
+                return Ok(());
+            }
+        }
+        response.encode(version, out)
+    })
+}
+
+/// A client reads the ApiVersions response before it knows what the broker speaks, so that
+/// header never changes.
+fn has_response_tags(key: ApiKey, version: i16) -> bool {
+    key != ApiKey::ApiVersions && key.is_flexible(version)
+}
+
+/// The error code comes first in every version of the ApiVersions response.
+fn is_version_refusal(key: ApiKey, body: &[u8]) -> bool {
+    key == ApiKey::ApiVersions
+        && body.starts_with(&ErrorCode::UNSUPPORTED_VERSION.code().to_be_bytes())
+}
+
+fn response_header(frame: &[u8], has_tags: bool) -> wire::Parsed<'_, i32> {
+    let (mut rest, id) = wire::at("ResponseHeader", nom::number::complete::be_i32(frame))?;
+    if has_tags {
+        (rest, ()) = wire::at("ResponseHeader", wire::read_tags(rest, |_, _| Ok(())))?;
+    }
+    Ok((rest, id))
+}
+
+fn with_length(
+    out: &mut BytesMut,
+    write: impl FnOnce(&mut BytesMut) -> Result<(), EncodeError>,
+) -> Result<(), EncodeError> {
+    let start = out.len();
+    out.put_i32(0);
+    let frame = out.len();
+    let length = write(out)
+        .and_then(|()| wire::checked_length(out.len() - frame, i32::MAX as usize))
+        .inspect_err(|_| out.truncate(start))?;
+    out[start..frame].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The requests that a consumer sends, and their responses.
+//!
+//! Fields have Kafka's names and defaults. **Build messages with `..Default::default()`** and
+//! match them with `..`: newer Kafka versions add fields, and only code written that way keeps
+//! compiling when this crate follows.
+//!
+//! One type covers all versions of a message. Encoding leaves out, without complaint, the fields
+//! that the version lacks, so where a version replaced one field by another (names by ids, one key
+//! by a list) you can fill in both. Where a missing field would change the meaning, as with
+//! `group_instance_id`, check the negotiated version first.
+
+mod api_versions;
+mod consumer_group_heartbeat;
+mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod sasl_authenticate;
+mod sasl_handshake;
+mod sync_group;
+
+pub use self::{
+    api_versions::*, consumer_group_heartbeat::*, fetch::*, find_coordinator::*, heartbeat::*,
+    join_group::*, leave_group::*, list_offsets::*, metadata::*, offset_commit::*, offset_fetch::*,
+    offset_for_leader_epoch::*, sasl_authenticate::*, sasl_handshake::*, sync_group::*,
+};
