@@ -7,6 +7,7 @@ mod error_code;
 pub mod frame;
 pub mod group;
 pub mod messages;
+pub mod records;
 mod topic_id;
 mod topic_partition;
 mod wire;
