@@ -1,6 +1,9 @@
 use std::{fmt, sync::Arc};
 
-use crate::{AssignError, ClusterView, GroupAssignment, Member, Partitions, TopicPartition, member::sorted_topics};
+use crate::{
+    AssignError, ClusterView, GroupAssignment, Member, Partitions, TopicPartition,
+    member::sorted_topics,
+};
 
 /// Decides which member of a consumer group reads which partition.
 ///

@@ -71,7 +71,9 @@ impl Claims {
                 let claim = &mut claims[at];
                 let earlier = index.members.get(claim.member as usize);
                 match earlier.map(|earlier| member.generation().cmp(&earlier.generation())) {
-                    None | Some(Ordering::Greater) => *claim = Claim { member: number, tied: NOBODY },
+                    None | Some(Ordering::Greater) => {
+                        *claim = Claim { member: number, tied: NOBODY }
+                    }
                     Some(Ordering::Equal) => claim.tied = number,
                     Some(Ordering::Less) => {}
                 }

@@ -111,7 +111,8 @@ impl<'a> Index<'a> {
         }
         let mut plan = GroupAssignment::new();
         for (member, share) in self.members.iter().zip(shares) {
-            let named = |&(topic, number): &(u32, i32)| self.topics[topic as usize].partition(number);
+            let named =
+                |&(topic, number): &(u32, i32)| self.topics[topic as usize].partition(number);
             plan.assign_all(member.id(), share.iter().map(named));
         }
         plan

@@ -1,4 +1,6 @@
-use crate::{Partitions, TopicPartition};
+use ottla_protocol::group::Subscription;
+
+use crate::{Partitions, TopicPartition, sticky};
 
 /// One member of a group, as the leader sees it.
 ///
@@ -35,6 +37,29 @@ impl Member {
             owned: Partitions::new(),
             generation: None,
             user_data: None,
+        }
+    }
+
+    /// A member as a JoinGroup response lists it. `assignor` is the name that the group chose: under
+    /// `cooperative-sticky`, older clients send their generation only in the user data.
+    pub fn from_subscription(
+        id: impl Into<String>,
+        instance_id: Option<String>,
+        subscription: Subscription,
+        assignor: &str,
+    ) -> Self {
+        let generation = match assignor {
+            sticky::NAME => subscription.sticky_generation(),
+            _ => Some(subscription.generation_id).filter(|&generation| generation >= 0),
+        };
+        Self {
+            id: id.into(),
+            instance_id,
+            rack: subscription.rack_id.filter(|rack| !rack.is_empty()),
+            topics: sorted(subscription.topics),
+            owned: subscription.owned_partitions.into(),
+            generation,
+            user_data: subscription.user_data.map(Vec::from),
         }
     }
 
@@ -125,7 +150,10 @@ impl Member {
 }
 
 pub(crate) fn sorted_topics(topics: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
-    let mut topics: Vec<_> = topics.into_iter().map(|topic| topic.as_ref().to_owned()).collect();
+    sorted(topics.into_iter().map(|topic| topic.as_ref().to_owned()).collect())
+}
+
+fn sorted(mut topics: Vec<String>) -> Vec<String> {
     topics.sort_unstable();
     topics.dedup();
     topics

@@ -39,8 +39,10 @@ impl Assignor for RangeAssignor {
         let index = Index::new(cluster, members);
         let cohorts = index.cohorts();
         let bundles = index.bundles(&cohorts);
-        let subscribers: Vec<_> =
-            bundles.iter().map(|bundle| Subscribers::new(&index, bundle.members(&cohorts))).collect();
+        let subscribers: Vec<_> = bundles
+            .iter()
+            .map(|bundle| Subscribers::new(&index, bundle.members(&cohorts)))
+            .collect();
         // One topic that gains from racks turns matching on for all co-partitioned topics.
         let any_gains = bundles.iter().zip(&subscribers).any(|(bundle, subscribers)| {
             bundle.topics.iter().any(|&topic| subscribers.gain_from_racks(index.topics[topic]))

@@ -40,7 +40,12 @@ pub struct TestGroup {
 impl TestGroup {
     /// A group without members.
     pub fn new(cluster: ClusterView) -> Self {
-        Self { cluster, members: BTreeMap::new(), generation: 0, assignment: GroupAssignment::new() }
+        Self {
+            cluster,
+            members: BTreeMap::new(),
+            generation: 0,
+            assignment: GroupAssignment::new(),
+        }
     }
 
     /// Replaces the cluster, as when topics come, go or grow.
@@ -77,7 +82,8 @@ impl TestGroup {
         for rounds in 1..=MAX_ROUNDS {
             if !self.round()? {
                 let members = self.members.values().zip(&before);
-                let moved = members.flat_map(|((member, _), owned)| owned.difference(member.owned()));
+                let moved =
+                    members.flat_map(|((member, _), owned)| owned.difference(member.owned()));
                 return Ok(RebalanceSummary { rounds, moved: moved.collect() });
             }
         }

@@ -39,7 +39,8 @@ pub fn validate(
 
     let mut owners = vec![NOBODY; index.partition_count()];
     for (id, partitions) in plan.iter() {
-        let &number = by_id.get(id).ok_or_else(|| AssignError::UnknownMember { member: id.into() })?;
+        let &number =
+            by_id.get(id).ok_or_else(|| AssignError::UnknownMember { member: id.into() })?;
         let mut cursor = index.cursor();
         // Both this and the member's partitions are in order of topic.
         let mut topics = topics_of[number].iter().peekable();

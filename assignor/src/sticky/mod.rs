@@ -19,7 +19,7 @@ use crate::{
     index::{Index, NOBODY},
 };
 
-const NAME: &str = "cooperative-sticky";
+pub(crate) const NAME: &str = "cooperative-sticky";
 
 /// `cooperative-sticky`: spreads partitions evenly and moves as few as it can, while the rest keep
 /// flowing. It shares groups with Java's, librdkafka's and franz-go's assignors of that name.

@@ -144,8 +144,10 @@ impl Builder<'_> {
             hub_members.insert(None, subscribers.to_vec());
         }
         let hub_racks: Vec<_> = hub_members.keys().copied().collect();
-        let mut hubs: Vec<_> =
-            hub_racks.iter().map(|_| Hub { node: self.network.node(), exits: Vec::new() }).collect();
+        let mut hubs: Vec<_> = hub_racks
+            .iter()
+            .map(|_| Hub { node: self.network.node(), exits: Vec::new() })
+            .collect();
 
         let mut pools = Vec::new();
         for (near, partitions) in self.pools(bundle) {
@@ -153,10 +155,11 @@ impl Builder<'_> {
             self.network.edge(SOURCE, node, partitions.len(), 0);
             let stays = self.add_stays(node, &near, &partitions);
             let ways = near.iter().map(|&rack| (Some(rack), 0));
-            let exits = ways.chain([(None, self.costs.crossing_racks)]).filter_map(|(rack, cost)| {
-                let hub = hub_racks.binary_search(&rack).ok()?;
-                Some((hub, self.network.edge(node, hubs[hub].node, UNLIMITED, cost)))
-            });
+            let exits =
+                ways.chain([(None, self.costs.crossing_racks)]).filter_map(|(rack, cost)| {
+                    let hub = hub_racks.binary_search(&rack).ok()?;
+                    Some((hub, self.network.edge(node, hubs[hub].node, UNLIMITED, cost)))
+                });
             pools.push(Pool { exits: exits.collect(), partitions, stays });
         }
 
@@ -255,7 +258,9 @@ impl Routes {
             let quotas = hub.exits.into_iter().map(|(member, [within, beyond])| {
                 (member, network.flow(within) + network.flow(beyond))
             });
-            deal(partitions, quotas, |partition, member| owners[partition as usize] = member as u32);
+            deal(partitions, quotas, |partition, member| {
+                owners[partition as usize] = member as u32
+            });
         }
     }
 }

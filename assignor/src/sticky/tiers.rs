@@ -27,9 +27,9 @@ pub(super) fn split(index: &Index<'_>, cohorts: &[Cohort], bundles: Vec<Bundle>)
         }
         let partitions: usize = tier.bundles.iter().map(|bundle| size(index, bundle)).sum();
         let members: usize = tier.cohorts.iter().map(|&at| cohorts[at].members.len()).sum();
-        let overloaded = [partitions / members, partitions.div_ceil(members)].into_iter().find_map(
-            |load| tier.offer(index, cohorts, load, partitions.min(load * members)),
-        );
+        let overloaded = [partitions / members, partitions.div_ceil(members)]
+            .into_iter()
+            .find_map(|load| tier.offer(index, cohorts, load, partitions.min(load * members)));
         match overloaded {
             Some(overloaded) => pending.extend(tier.halve(&overloaded)),
             None => tiers.push(tier),
@@ -71,7 +71,8 @@ impl Tier {
         }
         (network.saturate() < expected).then(|| {
             let reachable = network.reachable();
-            let select = |nodes: Vec<usize>| nodes.into_iter().map(|node| reachable[node]).collect();
+            let select =
+                |nodes: Vec<usize>| nodes.into_iter().map(|node| reachable[node]).collect();
             Overloaded { cohorts: select(takers), bundles: select(givers) }
         })
     }
