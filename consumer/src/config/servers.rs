@@ -1,0 +1,55 @@
+//! The list of bootstrap servers.
+
+use std::net::Ipv6Addr;
+
+use super::{
+    Settings,
+    value::{expected, join, list},
+};
+use crate::net::BrokerAddress;
+
+const DEFAULT_PORT: u16 = 9092;
+
+pub(super) fn set(settings: &mut Settings, text: &str) -> Result<(), String> {
+    if text.contains('@') {
+        return Err("expected host:port; a user and password go in `sasl.username` and \
+                    `sasl.password`"
+            .into());
+    }
+    let (mut servers, mut protocols) = (Vec::new(), Vec::new());
+    for entry in list(text) {
+        // The prefix may be any listener's name. It only means something if it names a protocol.
+        let (listener, rest) = entry.split_once("://").unwrap_or(("", entry));
+        protocols.extend(listener.parse::<super::SecurityProtocol>());
+        let allowed = "host:port, with a port from 1 to 65535 and an IPv6 address in brackets";
+        let server = address(rest.trim_end_matches('/')).ok_or_else(|| expected(allowed, entry))?;
+        if !servers.contains(&server) {
+            servers.push(server);
+        }
+    }
+    if servers.is_empty() {
+        return Err(expected("at least one host:port", text));
+    }
+    (settings.bootstrap_servers, settings.bootstrap_protocols) = (servers, protocols);
+    Ok(())
+}
+
+pub(super) fn show(settings: &Settings) -> Option<String> {
+    join(settings.bootstrap_servers.iter())
+}
+
+fn address(text: &str) -> Option<BrokerAddress> {
+    let (host, port) = if let Some(bracketed) = text.strip_prefix('[') {
+        let (host, port) = bracketed.split_once(']')?;
+        host.split('%').next()?.parse::<Ipv6Addr>().ok()?;
+        (host, port)
+    } else {
+        let (host, port) = text.split_at(text.find(':').unwrap_or(text.len()));
+        // A bare number is a port that has lost its host, as in "kafka, 9092".
+        let named = !host.chars().all(|c| c.is_ascii_digit());
+        let legal = host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        (named && legal).then_some((host, port))?
+    };
+    let port = if port.is_empty() { DEFAULT_PORT } else { port.strip_prefix(':')?.parse().ok()? };
+    (port != 0).then(|| BrokerAddress::new(host, port))
+}

@@ -1,0 +1,58 @@
+//! Which setting a misspelled key stands for.
+
+use super::{foreign::GUARDED, settings::TABLE};
+
+/// No setting's name is this long, so a longer key is no typo.
+const LONGEST: usize = 100;
+
+fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().flat_map(|setting| setting.names()).chain(GUARDED.iter().map(|each| each.key))
+}
+
+/// The key, unless it looks more like a stray line of a password or of PEM text.
+pub(super) fn printable(key: &str) -> &str {
+    let plain = key.len() <= LONGEST && key.chars().all(|c| !c.is_control() && !"+/=".contains(c));
+    let wordy = key.contains('.') || key.chars().all(|c| c.is_alphabetic() || "_-[]".contains(c));
+    if plain && wordy { key } else { super::value::REDACTED }
+}
+
+/// The words of a key in lower case, whatever separates them.
+pub(super) fn words(key: &str) -> Vec<String> {
+    let words = key.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}
+
+fn distance(typed: &[String], name: &str) -> usize {
+    let letters: String = typed.concat().chars().take(LONGEST).collect();
+    strsim::osa_distance(&letters, &name.replace('.', ""))
+}
+
+pub(super) fn nearest(key: &str) -> &'static str {
+    let typed = words(key);
+    names().min_by_key(|name| distance(&typed, name)).unwrap_or_default()
+}
+
+/// The setting that `key` is too close to for it to be meant for something else.
+pub(super) fn probably_meant(key: &str) -> Option<&'static str> {
+    if key.len() > LONGEST {
+        return None;
+    }
+    let typed = words(key);
+    let candidates = names().filter_map(|name| {
+        let right = words(name);
+        let edits = distance(&typed, name);
+        let slip = edits <= (name.len() / 7).clamp(1, 3);
+        // `spring.kafka.consumer.group-id`, `KAFKA_GROUP_ID`
+        let prefixed = typed.ends_with(&right);
+        // `fetch.max.ms.wait`, `session.timeout`, `session.timeout.seconds`
+        let is_unit =
+            |word: &&String| ["s", "sec", "secs", "seconds", "millis"].contains(&&***word);
+        let shared: Vec<_> = typed.iter().filter(|word| !is_unit(word)).collect();
+        let jumbled = shared.len() >= (right.len() - 1).max(2)
+            && shared.iter().all(|word| right.contains(word));
+        // `max.poll.records.count`, `client.id.prefix`, and a value that has lost its `=`
+        let extended = typed.starts_with(&right);
+        (slip || prefixed || jumbled || extended).then_some((!slip, edits, name))
+    });
+    candidates.min().map(|(_, _, name)| name)
+}

@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+/// Pauses that double up to a limit. Each is shortened by up to a fifth, so that clients which
+/// failed together do not come back together.
+#[derive(Clone, Debug)]
+pub(crate) struct Backoff {
+    initial: Duration,
+    max: Duration,
+    current: Duration,
+    rng: fastrand::Rng,
+}
+
+impl Backoff {
+    pub(crate) fn new(initial: Duration, max: Duration, rng: fastrand::Rng) -> Self {
+        // A pause of zero would never grow, and would make a retry loop spin.
+        let initial = initial.min(max).max(Duration::from_millis(1));
+        Self { initial, max: max.max(initial), current: initial, rng }
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.current;
+        self.current = pause.saturating_mul(2).min(self.max);
+        pause - pause.mul_f64(self.rng.f64() / 5.0)
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.current = self.initial;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn backoff(initial: u64, max: u64) -> Backoff {
+        let rng = fastrand::Rng::with_seed(1);
+        Backoff::new(Duration::from_millis(initial), Duration::from_millis(max), rng)
+    }
+
+    #[test]
+    fn pauses_double_up_to_the_limit_and_start_again_after_a_reset() {
+        let mut backoff = backoff(100, 500);
+        for _ in 0..2 {
+            for nominal in [100, 200, 400, 500, 500] {
+                assert!((nominal * 4 / 5..nominal).contains(&backoff.next().as_millis()));
+            }
+            backoff.reset();
+        }
+    }
+
+    #[test]
+    fn a_pause_is_never_zero() {
+        assert!(!backoff(0, 0).next().is_zero());
+    }
+}

@@ -1,0 +1,232 @@
+//! An open connection, and the task that owns its socket.
+//!
+//! A broker works on one request of a connection at a time, so the task sends one at a time. That
+//! also keeps other traffic out of a renewed login.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use ottla_protocol::{ApiKey, Request, Response};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::AbortHandle,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{
+    BrokerAddress, Dialer,
+    channel::{self, Channel},
+    dialer::lock,
+    versions::Versions,
+};
+use crate::Error;
+
+/// A broker's word is not enough to silence a connection for longer.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
+
+/// A connection that has agreed on versions and logged in. Dropping it closes the socket.
+pub(crate) struct Connection {
+    broker: BrokerAddress,
+    dialer: Dialer,
+    versions: Versions,
+    calls: mpsc::UnboundedSender<Call>,
+    shared: Arc<Shared>,
+    throttled_until: Mutex<Option<Instant>>,
+    task: AbortHandle,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Set once the broker has answered a caller.
+    served: OnceLock<()>,
+    /// Why the task ended, unless it did so while idle. Set before any caller learns of it.
+    failure: OnceLock<Error>,
+}
+
+struct Call {
+    api: ApiKey,
+    request: BytesMut,
+    patience: Duration,
+    reply: oneshot::Sender<Bytes>,
+}
+
+impl Connection {
+    pub(super) fn spawn(channel: Channel, versions: Versions, renew_at: Option<Instant>) -> Self {
+        let (broker, dialer) = (channel.broker.clone(), channel.dialer.clone());
+        let (calls, queue) = mpsc::unbounded_channel();
+        let shared = Arc::<Shared>::default();
+        let task = Task { channel, versions: versions.clone(), renew_at, queue, next: None };
+        let task = tokio::spawn(task.run(Arc::clone(&shared))).abort_handle();
+        Self { broker, dialer, versions, calls, shared, throttled_until: Mutex::new(None), task }
+    }
+
+    pub(crate) fn address(&self) -> &BrokerAddress {
+        &self.broker
+    }
+
+    /// The highest version of `R` that both sides speak.
+    pub(crate) fn version<R: Request>(&self) -> Result<i16, Error> {
+        self.versions.highest(R::KEY, &self.broker)
+    }
+
+    /// Sends a request and waits for its response.
+    ///
+    /// `wait` is how long the request allows the broker to hold it. The broker has
+    /// `request.timeout.ms` beyond that, from the time of sending. If the exchange fails or
+    /// expires, the connection is closed.
+    ///
+    /// Cancel-safe: a request is sent whole or not at all, and an unwanted response is discarded.
+    pub(crate) async fn call<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> Result<R::Response, Error> {
+        let request = channel::encode(request, version, &self.dialer, &self.broker)?;
+        let throttled_until = *lock(&self.throttled_until);
+        if let Some(until) = throttled_until.filter(|&until| until > Instant::now()) {
+            sleep_until(until).await;
+        }
+
+        let (reply, response) = oneshot::channel();
+        let patience = self.dialer.settings().request_timeout.saturating_add(wait);
+        // If the task is gone, this drops `reply`, which is noticed next.
+        let _ = self.calls.send(Call { api: R::KEY, request, patience, reply });
+        let response = response.await.map_err(|_| {
+            let closed = || Error::connection(&self.broker, "the connection was closed while idle");
+            self.failure().cloned().unwrap_or_else(closed)
+        })?;
+
+        let response = channel::decode::<R>(&response, version, &self.broker)?;
+        let pause = response.throttle_time().min(LONGEST_THROTTLE);
+        if !pause.is_zero() {
+            tracing::debug!(broker = %self.broker, api = %R::KEY, ?pause, "throttled by the broker");
+            *lock(&self.throttled_until) = Some(Instant::now() + pause);
+        }
+        Ok(response)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.calls.is_closed() && self.failure().is_none()
+    }
+
+    pub(super) fn has_served(&self) -> bool {
+        self.shared.served.get().is_some()
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.shared.failure.get()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Task {
+    channel: Channel,
+    versions: Versions,
+    /// When the SASL session is next to be renewed.
+    renew_at: Option<Instant>,
+    queue: mpsc::UnboundedReceiver<Call>,
+    /// A call that was taken from the queue early.
+    next: Option<Call>,
+}
+
+impl Task {
+    async fn run(mut self, shared: Arc<Shared>) {
+        while let Some(Call { api, request, patience, mut reply }) = self.next_call().await {
+            if reply.is_closed() {
+                continue;
+            }
+            match self.serve(api, request, patience, &mut reply).await {
+                Ok(response) => {
+                    shared.served.get_or_init(|| ());
+                    // The caller may have gone.
+                    let _ = reply.send(response);
+                }
+                Err(error) => {
+                    let Channel { broker, dialer, .. } = &self.channel;
+                    dialer.note_loss(broker, &error, shared.served.get().is_some());
+                    shared.failure.get_or_init(|| error);
+                    return;
+                }
+            }
+        }
+    }
+
+    /// `None` when the connection ends while idle.
+    async fn next_call(&mut self) -> Option<Call> {
+        if let Some(call) = self.next.take() {
+            return Some(call);
+        }
+        let max_idle = self.channel.dialer.settings().connection_max_idle.0;
+        tokio::select! {
+            biased;
+            call = self.queue.recv() => call,
+            () = self.channel.ended() => None,
+            () = sleep(max_idle.unwrap_or_default()), if max_idle.is_some() => None,
+        }
+    }
+
+    async fn serve(
+        &mut self,
+        api: ApiKey,
+        request: BytesMut,
+        patience: Duration,
+        reply: &mut oneshot::Sender<Bytes>,
+    ) -> Result<Bytes, Error> {
+        if self.renew_at.is_some_and(|at| at <= Instant::now()) {
+            // Boxed, so that this rare and large future does not burden every call.
+            Box::pin(self.renew_login()).await?;
+        }
+        // The response to an abandoned request may be minutes away. It must not hold up the next
+        // request for longer than that one allows.
+        let next_expires = async {
+            reply.closed().await;
+            loop {
+                let Some(call) = self.queue.recv().await else { return Duration::ZERO };
+                let next = self.next.insert(call);
+                if timeout(next.patience, next.reply.closed()).await.is_err() {
+                    return next.patience;
+                }
+            }
+        };
+        let waited = tokio::select! {
+            biased;
+            outcome = self.channel.exchange(request) => return outcome,
+            () = sleep(patience) => patience,
+            waited = next_expires => waited,
+        };
+        Err(timed_out(&self.channel.broker, format!("no response to {api} within {waited:?}")))
+    }
+
+    async fn renew_login(&mut self) -> Result<(), Error> {
+        let dialer = self.channel.dialer.clone();
+        let Some(sasl) = dialer.sasl() else { return Ok(()) };
+        let patience = dialer.settings().request_timeout;
+        let renewal = timeout(patience, sasl.renew(&mut self.channel, &self.versions)).await;
+        let broker = &self.channel.broker;
+        self.renew_at = renewal.map_err(|_| {
+            timed_out(broker, format!("the login was not renewed within {patience:?}"))
+        })??;
+        tracing::debug!(%broker, "renewed the login");
+        Ok(())
+    }
+}
+
+pub(super) fn timed_out(broker: &BrokerAddress, what: String) -> Error {
+    Error::connection(broker, io::Error::new(io::ErrorKind::TimedOut, what))
+}
+
+/// Whether `error` is a deadline's expiry, as opposed to something that the peer did.
+pub(super) fn is_timeout(error: &Error) -> bool {
+    matches!(error, Error::Connection { cause, .. }
+        if cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::TimedOut))
+}

@@ -1,0 +1,86 @@
+//! Private keys in PEM, in the encryptions that OpenSSL and Java write.
+
+use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit, block_padding::Pkcs7};
+use md5::{Digest, Md5};
+use pem::Pem;
+use pkcs8::{EncryptedPrivateKeyInfoRef, der::Decode};
+use pkcs12::{
+    kdf::{Pkcs12KeyType, derive_key_utf8},
+    pbe_params::{EncryptedPrivateKeyInfo, Pkcs12PbeParams},
+};
+use rustls::pki_types::PrivateKeyDer;
+
+pub(super) const WRONG_PASSWORD: &str = "holds a key that does not open with `ssl.key.password`";
+
+const UNKNOWN_CIPHER: &str = "holds a key in an encryption that is not supported; convert it \
+                              with `openssl pkcs8 -topk8 -v2 aes-256-cbc`";
+
+/// The key in `section`, decrypted if need be.
+pub(super) fn open(
+    section: &Pem,
+    password: Option<&str>,
+) -> Result<PrivateKeyDer<'static>, String> {
+    let password = || password.ok_or("holds an encrypted key, which needs `ssl.key.password`");
+    let contents = section.contents();
+    let plain = if section.tag() == "ENCRYPTED PRIVATE KEY" {
+        pkcs8(contents, password()?)?
+    } else if let Some(header) = section.headers().get("DEK-Info") {
+        traditional(contents, header, password()?)?
+    } else {
+        return PrivateKeyDer::try_from(contents.to_vec())
+            .map_err(|_| "holds a malformed key".into());
+    };
+    // One wrong password in 256 gets past the check of the padding.
+    PrivateKeyDer::try_from(plain).map_err(|_| WRONG_PASSWORD.into())
+}
+
+fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, &'static str> {
+    if let Ok(key) = EncryptedPrivateKeyInfoRef::from_der(der)
+        && key.encryption_algorithm.pbes2().is_some()
+    {
+        return key
+            .decrypt(password)
+            .map(|key| key.as_bytes().to_vec())
+            .map_err(|_| WRONG_PASSWORD);
+    }
+    // `-v1 PBE-SHA1-3DES`, which keys for Java often have because older Java reads little else.
+    let key = EncryptedPrivateKeyInfo::from_der(der).map_err(|_| UNKNOWN_CIPHER)?;
+    let algorithm = key.encryption_algorithm;
+    let parameters = algorithm
+        .parameters
+        .filter(|_| algorithm.oid == pkcs12::PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC)
+        .and_then(|parameters| parameters.decode_as::<Pkcs12PbeParams>().ok())
+        .ok_or(UNKNOWN_CIPHER)?;
+    let derive = |purpose, length| {
+        let salt = parameters.salt.as_bytes();
+        derive_key_utf8::<sha1::Sha1>(password, salt, purpose, parameters.iterations, length)
+            .map_err(|_| WRONG_PASSWORD)
+    };
+    let (secret, iv) = (derive(Pkcs12KeyType::EncryptionKey, 24)?, derive(Pkcs12KeyType::Iv, 8)?);
+    decrypt::<des::TdesEde3>(&secret, &iv, key.encrypted_data.as_bytes())
+}
+
+/// What `openssl genrsa -des3` and its like wrote before OpenSSL 3.
+fn traditional(data: &[u8], header: &str, password: &str) -> Result<Vec<u8>, &'static str> {
+    let (cipher, iv) = header.split_once(',').ok_or(UNKNOWN_CIPHER)?;
+    let iv = hex::decode(iv.trim()).map_err(|_| UNKNOWN_CIPHER)?;
+    let seed = [password.as_bytes(), iv.get(..8).ok_or(UNKNOWN_CIPHER)?].concat();
+    let first = Md5::digest(&seed);
+    let secret = [first, Md5::new().chain_update(first).chain_update(&seed).finalize()].concat();
+    match cipher {
+        "DES-EDE3-CBC" => decrypt::<des::TdesEde3>(&secret[..24], &iv, data),
+        "AES-128-CBC" => decrypt::<aes::Aes128>(&secret[..16], &iv, data),
+        "AES-192-CBC" => decrypt::<aes::Aes192>(&secret[..24], &iv, data),
+        "AES-256-CBC" => decrypt::<aes::Aes256>(&secret, &iv, data),
+        _ => Err(UNKNOWN_CIPHER),
+    }
+}
+
+fn decrypt<C: BlockCipherDecrypt + KeyInit>(
+    secret: &[u8],
+    iv: &[u8],
+    data: &[u8],
+) -> Result<Vec<u8>, &'static str> {
+    let cipher = cbc::Decryptor::<C>::new_from_slices(secret, iv).map_err(|_| UNKNOWN_CIPHER)?;
+    cipher.decrypt_padded_vec::<Pkcs7>(data).map_err(|_| WRONG_PASSWORD)
+}

@@ -1,0 +1,157 @@
+//! TLS, from the `ssl.*` settings.
+
+mod encrypted_key;
+mod material;
+mod store;
+mod verifier;
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use rustls::{
+    AlertDescription as Alert, CertificateError, ClientConfig, pki_types::ServerName,
+    sign::SingleCertAndKey,
+};
+use tokio::io::BufReader;
+use tokio_rustls::TlsConnector;
+
+use self::verifier::Verifier;
+use super::{
+    BrokerAddress, Dialer,
+    channel::{self, Channel},
+    connector::Stream,
+    versions::Versions,
+};
+use crate::{
+    Error,
+    config::{Settings, TlsVersion},
+};
+
+/// rustls reads 4 KiB at a time, which without a buffer is a system call each.
+const READ_BUFFER: usize = 128 << 10;
+
+pub(super) struct Tls {
+    connector: TlsConnector,
+    /// Whether any handshake has succeeded, which shows that the cluster does speak TLS.
+    proven: AtomicBool,
+}
+
+impl Tls {
+    pub(super) fn new(settings: &Settings) -> Result<Option<Self>, Error> {
+        if !settings.security_protocol.uses_tls() {
+            return Ok(None);
+        }
+        let config = match &settings.rustls_config {
+            Some(ready) => Arc::clone(ready),
+            None => Arc::new(client_config(settings)?),
+        };
+        Ok(Some(Self { connector: config.into(), proven: AtomicBool::new(false) }))
+    }
+
+    pub(super) async fn secure(
+        &self,
+        stream: Stream,
+        broker: &BrokerAddress,
+        dialer: &Dialer,
+    ) -> Result<Stream, Error> {
+        // Certificates hold neither the dot that ends an absolute name nor an IPv6 zone.
+        let host = broker.host.split('%').next().unwrap_or_default().trim_end_matches('.');
+        let name = ServerName::try_from(host.to_owned()).map_err(|e| Error::tls(broker, e))?;
+        match self.connector.connect(name, BufReader::with_capacity(READ_BUFFER, stream)).await {
+            Ok(stream) => {
+                self.proven.store(true, Relaxed);
+                Ok(Box::new(stream))
+            }
+            Err(error) => match channel::io_error(broker, error) {
+                Error::Connection { cause, .. } => {
+                    if !self.proven.load(Relaxed) && speaks_plaintext(broker, dialer).await {
+                        let protocol = dialer.settings().security_protocol;
+                        let advice = format!(
+                            "the port does not use TLS, but `security.protocol` is {protocol}; \
+                             use the port that does, or set it to {}",
+                            protocol.with_tls(false)
+                        );
+                        return Err(Error::tls(broker, advice));
+                    }
+                    Err(Error::connection(broker, format!("{cause} during the TLS handshake")))
+                }
+                refusal => Err(refusal),
+            },
+        }
+    }
+}
+
+/// A plaintext port hangs up on a handshake just as a restarting broker does. Asking for its API
+/// versions tells them apart, and reveals only the client id.
+async fn speaks_plaintext(broker: &BrokerAddress, dialer: &Dialer) -> bool {
+    let Ok(stream) = dialer.open(broker).await else { return false };
+    Versions::ask(&mut Channel::new(stream, broker.clone(), dialer.clone()), 0).await.is_ok()
+}
+
+fn client_config(settings: &Settings) -> Result<ClientConfig, Error> {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = Verifier::new(settings, &provider)?;
+    let identity = material::identity(settings, &provider)?;
+    let versions = settings.ssl_enabled_protocols.iter().map(|version| match version {
+        TlsVersion::Tls12 => &rustls::version::TLS12,
+        TlsVersion::Tls13 => &rustls::version::TLS13,
+    });
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions.collect::<Vec<_>>())
+        .map_err(|error| Error::config("ssl.enabled.protocols", error.to_string()))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match identity {
+        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+        None => builder.with_no_client_auth(),
+    })
+}
+
+/// If `error` is one side refusing the other: why, and what to do.
+pub(super) fn refusal(error: &io::Error) -> Option<String> {
+    use rustls::Error::{AlertReceived, DecryptError, InvalidCertificate, InvalidMessage};
+
+    let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+    let advice = match error {
+        // A broker that is shutting down, and bytes damaged on the way, are passing faults.
+        AlertReceived(Alert::UserCanceled | Alert::InternalError | Alert::BadRecordMac)
+        | DecryptError => return None,
+        InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
+            "the broker's certificate is not from a trusted authority; give its authority in \
+             `ssl.ca.location` or `ssl.truststore.location`"
+        }
+        InvalidCertificate(
+            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+        ) => {
+            "connect by one of the certificate's subject alternative names (its common name does \
+             not count), or set `ssl.endpoint.identification.algorithm=none`"
+        }
+        InvalidCertificate(CertificateError::Other(_) | CertificateError::BadEncoding) => {
+            "the broker needs an X.509 version 3 certificate, which is either not an authority's \
+             own or is itself among those trusted"
+        }
+        AlertReceived(
+            Alert::CertificateRequired
+            | Alert::BadCertificate
+            | Alert::CertificateUnknown
+            | Alert::CertificateExpired
+            | Alert::UnsupportedCertificate
+            | Alert::UnknownCA,
+        ) => {
+            "the broker wants a valid client certificate from an authority that it trusts; see \
+             `ssl.keystore.location`, or `ssl.certificate.location` and `ssl.key.location`"
+        }
+        AlertReceived(Alert::ProtocolVersion | Alert::HandshakeFailure) => {
+            "the broker wants a client certificate, or shares no version of TLS or cipher suite; \
+             see `ssl.keystore.location` and `ssl.enabled.protocols`"
+        }
+        InvalidMessage(_) => "the port does not seem to use TLS; check it and `security.protocol`",
+        _ => return Some(error.to_string()),
+    };
+    Some(format!("{error}; {advice}"))
+}
