@@ -42,3 +42,7 @@ mod queue;
 pub use acked_ranges::AckedRanges;
 pub use error::{Error, ErrorKind};
 pub use queue::UnorderedOffsetCommitQueue;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
