@@ -1,1 +1,41 @@
-//! An in-process Kafka cluster for testing consumers.
+#![doc = include_str!("../README.md")]
+
+mod api;
+mod batch;
+mod broker;
+mod builder;
+mod cluster;
+mod connection;
+mod coordinator;
+mod fetch_session;
+mod group;
+mod hooks;
+mod link;
+mod log;
+mod network;
+mod partition;
+mod record;
+mod rule;
+mod state;
+mod topics;
+mod traffic;
+mod transaction;
+
+pub use broker::Broker;
+pub use builder::{ClusterBuilder, Release};
+pub use cluster::Cluster;
+pub use group::{Commit, Group, Member};
+pub use link::{Connecting, Link};
+pub use network::Connection;
+/// The request types and error codes that hooks take.
+pub use ottla_protocol as protocol;
+pub use ottla_protocol::records::Compression;
+pub use partition::Partition;
+pub use record::{Batch, Record};
+pub use rule::{Hold, Hook, Rule};
+pub use traffic::Received;
+pub use transaction::TransactionalProducer;
+
+/// What a cluster's clock reads as it starts, in milliseconds since 1970. It then follows tokio's
+/// clock, and stamps the records that have no timestamp of their own.
+pub const START_TIMESTAMP: i64 = 1_700_000_000_000;

@@ -1,0 +1,93 @@
+use ottla_protocol::{
+    ErrorCode, TopicPartition,
+    messages::{
+        OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchResponse,
+        OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    },
+};
+
+use super::{Call, Handler, code};
+use crate::{coordinator::GroupState, state::State};
+
+impl Handler for OffsetFetchRequest {
+    async fn handle(&self, call: &Call<'_>) -> OffsetFetchResponse {
+        let mut state = call.shared.state();
+        let mut answer = |asked: &OffsetFetchRequestGroup| {
+            let topics = offsets(&mut state, call, asked, self.require_stable);
+            let (group_id, error_code) = (asked.group_id.clone(), code(&topics));
+            OffsetFetchResponseGroup { group_id, error_code, topics: topics.unwrap_or_default() }
+        };
+        if call.version >= 8 {
+            let groups = self.groups.iter().map(answer).collect();
+            return OffsetFetchResponse { groups, ..Default::default() };
+        }
+        let OffsetFetchResponseGroup { topics, error_code, .. } =
+            answer(&OffsetFetchRequestGroup {
+                group_id: self.group_id.clone(),
+                topics: self.topics.clone(),
+                ..Default::default()
+            });
+        OffsetFetchResponse { topics, error_code, ..Default::default() }
+    }
+}
+
+fn offsets(
+    State { groups, nodes, denied_topics, .. }: &mut State,
+    call: &Call<'_>,
+    asked: &OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> Result<Vec<OffsetFetchResponseTopic>, ErrorCode> {
+    if !call.failure.is_some_and(belongs_on_partitions) {
+        call.check()?;
+    }
+    let group = groups.at(call.broker, &asked.group_id, nodes)?;
+    group.admit_offset_fetch(asked.member_id.as_deref(), asked.member_epoch)?;
+    let topics = asked.topics.clone().unwrap_or_else(|| {
+        let mut topics = committed_topics(group);
+        topics.retain(|topic| !denied_topics.contains(&topic.name));
+        topics
+    });
+    let answer = |topic: &str, partition_index| {
+        let partition = TopicPartition::new(topic, partition_index);
+        let found = call.check().and_then(|()| {
+            if denied_topics.contains(topic) {
+                Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+            } else if require_stable && group.is_pending(&partition) {
+                Err(ErrorCode::UNSTABLE_OFFSET_COMMIT)
+            } else {
+                Ok(group.offsets.get(&partition))
+            }
+        });
+        let commit = found.ok().flatten();
+        OffsetFetchResponsePartition {
+            partition_index,
+            committed_offset: commit.map_or(-1, |commit| commit.offset),
+            committed_leader_epoch: commit.map_or(-1, |commit| commit.leader_epoch),
+            metadata: Some(commit.map(|commit| commit.metadata.clone()).unwrap_or_default()),
+            error_code: code(&found),
+        }
+    };
+    let topics = topics.into_iter().map(|OffsetFetchRequestTopic { name, partition_indexes }| {
+        let partitions = partition_indexes.into_iter().map(|index| answer(&name, index)).collect();
+        OffsetFetchResponseTopic { name, partitions }
+    });
+    Ok(topics.collect())
+}
+
+fn belongs_on_partitions(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::UNSTABLE_OFFSET_COMMIT
+            | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            | ErrorCode::TOPIC_AUTHORIZATION_FAILED
+    )
+}
+
+fn committed_topics(group: &GroupState) -> Vec<OffsetFetchRequestTopic> {
+    let partitions: Vec<_> = group.offsets.keys().collect();
+    let topic = |run: &[&TopicPartition]| OffsetFetchRequestTopic {
+        name: run[0].topic().to_owned(),
+        partition_indexes: run.iter().map(|partition| partition.partition()).collect(),
+    };
+    partitions.chunk_by(|a, b| a.topic() == b.topic()).map(topic).collect()
+}

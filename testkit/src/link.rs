@@ -1,0 +1,112 @@
+use std::{fmt, io, pin::Pin, sync::Arc};
+
+use tokio::io::DuplexStream;
+
+use crate::{
+    Connection,
+    network::{Condition, Route},
+    state::{Shared, wait_for},
+};
+
+/// How much a pipe holds before its writer has to wait.
+const PIPE_CAPACITY: usize = 1 << 20;
+
+/// What a connector returns: an in-memory connection being made.
+pub type Connecting = Pin<Box<dyn Future<Output = io::Result<DuplexStream>> + Send>>;
+
+/// The network between clients and brokers, to break and mend. Made by
+/// [`Cluster::link`](crate::Cluster::link) for one client and by
+/// [`Cluster::all_links`](crate::Cluster::all_links) for everyone.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// # let cluster = ottla_testkit::Cluster::new();
+/// let link = cluster.link("worker-1");
+/// let connector = link.connector(); // for the client under test
+///
+/// let coordinator = cluster.group("billing").coordinator().unwrap();
+/// link.to_broker(coordinator).silence();
+/// // The member's session runs out, while other brokers still serve its fetches.
+/// link.restore();
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Link {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) route: Route,
+}
+
+impl Link {
+    /// A function from host and port to an in-memory connection that belongs to this link.
+    pub fn connector(
+        &self,
+    ) -> impl Fn(String, u16) -> Connecting + Clone + Send + Sync + 'static + use<> {
+        let link = self.clone();
+        move |host, port| Box::pin(link.clone().connect((host, port))) as Connecting
+    }
+
+    /// The part of this link that leads to one broker.
+    #[must_use]
+    pub fn to_broker(&self, broker: i32) -> Self {
+        let route = Route { broker: Some(broker), ..self.route.clone() };
+        Self { shared: self.shared.clone(), route }
+    }
+
+    /// Closes the open connections. New ones can be made.
+    pub fn cut(&self) {
+        self.shared.control(|state| state.network.cut(&self.route));
+    }
+
+    /// Closes the open connections and refuses new ones, until [`restore`](Self::restore).
+    pub fn refuse(&self) {
+        self.set(Condition::Refusing);
+        self.cut();
+    }
+
+    /// Lets nothing through in either direction, until [`restore`](Self::restore). Connections stay
+    /// open, and attempts to connect hang.
+    pub fn silence(&self) {
+        self.set(Condition::Silent);
+    }
+
+    /// Ends refusal and silence. What was sent meanwhile arrives now.
+    pub fn restore(&self) {
+        self.set(Condition::Healthy);
+    }
+
+    /// The open connections, oldest first.
+    pub fn connections(&self) -> Vec<Connection> {
+        self.shared.state().network.on(&self.route).cloned().collect()
+    }
+
+    fn set(&self, condition: Condition) {
+        self.shared.control(|state| state.network.set_condition(&self.route, condition));
+    }
+
+    async fn connect(self, address: (String, u16)) -> io::Result<DuplexStream> {
+        let Self { shared, route: Route { label, .. } } = self;
+        let attempt = || {
+            shared.update(|state| {
+                let refused = Some(Err(io::ErrorKind::ConnectionRefused.into()));
+                let Some(broker) = state.resolve(&address) else { return refused };
+                match state.network.condition(label.as_deref(), broker) {
+                    Condition::Refusing => refused,
+                    Condition::Silent => None,
+                    Condition::Healthy => {
+                        let (client, server) = tokio::io::duplex(PIPE_CAPACITY);
+                        state.serve(&shared, broker, label.clone(), server);
+                        Some(Ok(client))
+                    }
+                }
+            })
+        };
+        wait_for(&shared.controlled, attempt).await
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Route { label, broker } = &self.route;
+        f.debug_struct("Link").field("label", label).field("broker", broker).finish()
+    }
+}

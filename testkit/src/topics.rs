@@ -1,0 +1,154 @@
+//! Topics, and where their partitions live.
+
+use std::{cmp::Ordering, collections::BTreeMap};
+
+use ottla_protocol::{ErrorCode, TopicId};
+
+use crate::{
+    builder::Settings,
+    log::Log,
+    state::{Nodes, State},
+};
+
+pub(crate) struct Topic {
+    pub(crate) id: TopicId,
+    pub(crate) partitions: Vec<Replicated>,
+}
+
+/// A partition. Its replicas share one log, so followers never lag.
+pub(crate) struct Replicated {
+    pub(crate) replicas: Vec<i32>,
+    pub(crate) leader: Option<i32>,
+    pub(crate) epoch: i32,
+    /// The test has taken the leader away, so none is elected.
+    pub(crate) offline: bool,
+    pub(crate) log: Log,
+}
+
+impl Replicated {
+    pub(crate) fn set_leader(&mut self, leader: Option<i32>) {
+        self.leader = leader;
+        self.epoch += 1;
+        if leader.is_some() {
+            self.log.begin_epoch(self.epoch);
+        }
+    }
+
+    /// The next running replica after the leader, or the leader itself if there is no other.
+    pub(crate) fn successor(&self, nodes: &Nodes) -> Option<i32> {
+        let leader = self.replicas.iter().position(|&replica| Some(replica) == self.leader);
+        let (before, after) = self.replicas.split_at(leader.map_or(0, |index| index + 1));
+        after.iter().chain(before).copied().find(|&replica| nodes.is_running(replica))
+    }
+
+    /// Kafka's checks in Kafka's order: a follower that is asked under an old epoch says so, rather
+    /// than that it does not lead.
+    pub(crate) fn check_reader(
+        &self,
+        broker: i32,
+        epoch: i32,
+        follower_may_answer: bool,
+    ) -> Result<(), ErrorCode> {
+        if self.leader.is_none() || !self.replicas.contains(&broker) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        match epoch.cmp(&self.epoch) {
+            Ordering::Less if epoch != -1 => Err(ErrorCode::FENCED_LEADER_EPOCH),
+            Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+            _ if follower_may_answer || self.leader == Some(broker) => Ok(()),
+            _ => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Topics {
+    by_name: BTreeMap<String, Topic>,
+    names: BTreeMap<TopicId, String>,
+    created: u128,
+}
+
+impl Topics {
+    pub(crate) fn create(&mut self, name: &str) -> TopicId {
+        // An odd factor never repeats an id, and keeps their order unrelated to that of creation.
+        self.created += 1;
+        let id = self.created.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+        let id = TopicId::from_bytes(id.to_be_bytes());
+        self.by_name.insert(name.to_owned(), Topic { id, partitions: Vec::new() });
+        self.names.insert(id, name.to_owned());
+        id
+    }
+
+    pub(crate) fn delete(&mut self, name: &str) {
+        if let Some(topic) = self.by_name.remove(name) {
+            self.names.remove(&topic.id);
+        }
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Topic> {
+        self.by_name.get(name)
+    }
+
+    pub(crate) fn name(&self, id: TopicId) -> Option<&str> {
+        self.names.get(&id).map(String::as_str)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Topic)> {
+        self.by_name.iter().map(|(name, topic)| (name.as_str(), topic))
+    }
+
+    pub(crate) fn partition(&self, topic: &str, partition: i32) -> Option<&Replicated> {
+        self.get(topic)?.partitions.get(usize::try_from(partition).ok()?)
+    }
+
+    pub(crate) fn partition_mut(&mut self, topic: &str, partition: i32) -> Option<&mut Replicated> {
+        self.by_name.get_mut(topic)?.partitions.get_mut(usize::try_from(partition).ok()?)
+    }
+
+    pub(crate) fn partitions_mut(&mut self) -> impl Iterator<Item = &mut Replicated> {
+        self.by_name.values_mut().flat_map(|topic| &mut topic.partitions)
+    }
+}
+
+impl State {
+    pub(crate) fn add_partitions(&mut self, topic: &str, count: i32, settings: &Settings) {
+        let Some(topic) = self.topics.by_name.get_mut(topic) else { return };
+        let brokers = self.nodes.0.iter().map(|node| node.id).cycle();
+        let copies = settings.replication_factor.min(self.nodes.0.len());
+        for _ in 0..count {
+            let first = topic.partitions.len() % self.nodes.0.len();
+            let replicas: Vec<_> = brokers.clone().skip(first).take(copies).collect();
+            let leader = replicas.iter().copied().find(|&replica| self.nodes.is_running(replica));
+            let log = Log::new();
+            topic.partitions.push(Replicated { replicas, leader, epoch: 0, offline: false, log });
+        }
+        self.metadata_version += 1;
+    }
+
+    /// Finds a running broker for each partition and group that lacks one.
+    pub(crate) fn elect(&mut self) {
+        for partition in self.topics.partitions_mut().filter(|partition| !partition.offline) {
+            if !partition.leader.is_some_and(|leader| self.nodes.is_running(leader)) {
+                let successor = partition.successor(&self.nodes);
+                if successor != partition.leader {
+                    partition.set_leader(successor);
+                }
+            }
+        }
+        self.groups.elect(&self.nodes);
+    }
+
+    /// A partition that a client has named, if it may see it.
+    pub(crate) fn visible(&self, topic: &str, partition: i32) -> Result<&Replicated, ErrorCode> {
+        if self.denied_topics.contains(topic) {
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        }
+        self.topics.partition(topic, partition).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+}
+
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
