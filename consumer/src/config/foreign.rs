@@ -95,7 +95,7 @@ pub(super) fn admit(key: &str, value: &str) -> Result<(), String> {
         return if harmless || value.is_empty() { Ok(()) } else { Err(guarded.advice.into()) };
     }
     let ignored = IGNORED.iter().any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => key.starts_with(prefix),
+        Some(prefix) => key.starts_with(prefix) && !spelling::is_slip(key),
         None => key == *pattern,
     });
     if ignored {

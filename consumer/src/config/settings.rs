@@ -23,6 +23,9 @@ const MIB: usize = 1 << 20;
 pub(super) struct Setting {
     pub(super) key: &'static str,
     pub(super) aliases: &'static [&'static str],
+    /// The builder method, which the manual must name.
+    #[cfg(test)]
+    pub(super) method: &'static str,
     pub(super) form: Form,
     pub(super) set: fn(&mut Settings, &str) -> Result<(), String>,
     pub(super) show: fn(&Settings) -> Option<String>,
@@ -78,6 +81,8 @@ macro_rules! settings {
             Setting {
                 key: BOOTSTRAP_SERVERS,
                 aliases: &["metadata.broker.list"],
+                #[cfg(test)]
+                method: "bootstrap_servers",
                 form: Form::Token,
                 set: servers::set,
                 show: servers::show,
@@ -85,6 +90,8 @@ macro_rules! settings {
             Setting {
                 key: ASSIGNORS,
                 aliases: &[],
+                #[cfg(test)]
+                method: "assignor",
                 form: Form::Token,
                 set: |settings, text| value::assignors(text).map(|list| settings.assignors = list),
                 show: |settings| value::join(settings.assignors.iter().map(|each| each.name())),
@@ -92,6 +99,8 @@ macro_rules! settings {
             $(Setting {
                 key: $key,
                 aliases: &[$($alias),*],
+                #[cfg(test)]
+                method: stringify!($field),
                 form: <$type>::FORM,
                 set: |settings, text| {
                     <$type as Value>::parse(text, 0 $(+ $least)?).map(|new| settings.$field = new)

@@ -1,6 +1,9 @@
 //! Which setting a misspelled key stands for.
 
-use super::{foreign::GUARDED, settings::TABLE};
+use super::{
+    foreign::GUARDED,
+    settings::{self, TABLE},
+};
 
 /// No setting's name is this long, so a longer key is no typo.
 const LONGEST: usize = 100;
@@ -9,11 +12,11 @@ fn names() -> impl Iterator<Item = &'static str> {
     TABLE.iter().flat_map(|setting| setting.names()).chain(GUARDED.iter().map(|each| each.key))
 }
 
-/// The key, unless it looks more like a stray line of a password or of PEM text.
+/// The key, unless it may be a stray line of PEM text or a password that has lost its `=`.
 pub(super) fn printable(key: &str) -> &str {
-    let plain = key.len() <= LONGEST && key.chars().all(|c| !c.is_control() && !"+/=".contains(c));
-    let wordy = key.contains('.') || key.chars().all(|c| c.is_alphabetic() || "_-[]".contains(c));
-    if plain && wordy { key } else { super::value::REDACTED }
+    let plain = key.chars().all(|c| c.is_alphabetic() || "._-[]".contains(c));
+    let runs_on = key.split_once("password").is_some_and(|(_, rest)| !rest.is_empty());
+    if plain && !runs_on && key.len() <= 60 { key } else { super::value::REDACTED }
 }
 
 /// The words of a key in lower case, whatever separates them.
@@ -25,6 +28,12 @@ pub(super) fn words(key: &str) -> Vec<String> {
 fn distance(typed: &[String], name: &str) -> usize {
     let letters: String = typed.concat().chars().take(LONGEST).collect();
     strsim::osa_distance(&letters, &name.replace('.', ""))
+}
+
+/// Whether `key` is a setting's name but for one letter.
+pub(super) fn is_slip(key: &str) -> bool {
+    let typed = words(key);
+    names().any(|name| distance(&typed, name) <= 1)
 }
 
 pub(super) fn nearest(key: &str) -> &'static str {
@@ -50,9 +59,10 @@ pub(super) fn probably_meant(key: &str) -> Option<&'static str> {
         let shared: Vec<_> = typed.iter().filter(|word| !is_unit(word)).collect();
         let jumbled = shared.len() >= (right.len() - 1).max(2)
             && shared.iter().all(|word| right.contains(word));
-        // `max.poll.records.count`, `client.id.prefix`, and a value that has lost its `=`
+        // `max.poll.records.count`, and a value that has lost its `=`
         let extended = typed.starts_with(&right);
         (slip || prefixed || jumbled || extended).then_some((!slip, edits, name))
     });
-    candidates.min().map(|(_, _, name)| name)
+    let (_, _, name) = candidates.min()?;
+    Some(settings::find(name).map_or(name, |setting| setting.key))
 }

@@ -31,7 +31,7 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
 /// A connection that has agreed on versions and logged in. Dropping it closes the socket.
 pub(crate) struct Connection {
     broker: BrokerAddress,
-    dialer: Dialer,
+    pub(super) dialer: Dialer,
     versions: Versions,
     calls: mpsc::UnboundedSender<Call>,
     shared: Arc<Shared>,

@@ -24,7 +24,7 @@ pub(crate) use self::{
     backoff::Backoff,
     connection::Connection,
     connector::{DynConnector, erase_connector},
-    dialer::{Counters, Dialer},
+    dialer::Dialer,
     link::Link,
     pool::Pool,
     sasl::{DynTokenProvider, erase_token_provider},

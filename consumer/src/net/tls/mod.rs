@@ -14,8 +14,8 @@ use std::{
 };
 
 use rustls::{
-    AlertDescription as Alert, CertificateError, ClientConfig, pki_types::ServerName,
-    sign::SingleCertAndKey,
+    AlertDescription as Alert, CertificateError, ClientConfig, crypto::CryptoProvider,
+    pki_types::ServerName, sign::SingleCertAndKey,
 };
 use tokio::io::BufReader;
 use tokio_rustls::TlsConnector;
@@ -93,8 +93,13 @@ async fn speaks_plaintext(broker: &BrokerAddress, dialer: &Dialer) -> bool {
     Versions::ask(&mut Channel::new(stream, broker.clone(), dialer.clone()), 0).await.is_ok()
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only `cc`")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn client_config(settings: &Settings) -> Result<ClientConfig, Error> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let verifier = Verifier::new(settings, &provider)?;
     let identity = material::identity(settings, &provider)?;
     let versions = settings.ssl_enabled_protocols.iter().map(|version| match version {
