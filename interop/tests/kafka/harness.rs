@@ -1,0 +1,126 @@
+//! The launcher and the other clients do what the rest of the suite relies on.
+
+use anyhow::Result;
+use ottla_interop::*;
+
+#[tokio::test]
+async fn both_producers_write_the_same_records_and_transactions() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    for library in [Library::Java, Library::Librdkafka] {
+        let (topic, group) = (kafka.topic("written", 2).await?, unique("written"));
+        let producer = kafka.producer(library).codec(Codec::Zstd).transactional().open().await?;
+        producer.begin().await?;
+        let record = Record::new([0, 255])
+            .partition(1)
+            .header("a", None)
+            .header("a", Some(b""))
+            .timestamp(1234);
+        assert_eq!(producer.send(&topic, [record]).await?, [0]);
+        let outsider = GroupMetadata {
+            group_id: group.clone(),
+            generation: -1,
+            member_id: String::new(),
+            instance_id: None,
+        };
+        producer.send_offsets(&outsider, &topic, &[(1, 1)]).await?;
+        producer.commit().await?;
+        producer.begin().await?;
+        producer.send_bulk(&topic, Bulk::new(100).varied()).await?;
+        producer.abort().await?;
+
+        let mut expected = Digest::default();
+        expected.push(&Fields {
+            partition: 1,
+            timestamp: 1234,
+            leader_epoch: Some(0),
+            value: Some(&[0, 255]),
+            headers: vec![(b"a", None), (b"a", Some(b""))],
+            ..Fields::default()
+        });
+        kafka.digest(&topic, Isolation::ReadCommitted).await?.ensure_same_as(&expected)?;
+        assert_eq!(kafka.digest(&topic, Isolation::ReadUncommitted).await?.len(), 101);
+        assert_eq!(kafka.admin().committed_offsets(&group, &topic).await?, [(1, 1)].into());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_admin_changes_topics_and_commits() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    let (admin, topic, group) =
+        (kafka.admin(), kafka.topic("changed", 1).await?, unique("changed"));
+    admin.add_partitions(&topic, 2).await?;
+    admin.alter_configs(Resource::Topic(&topic), &[("retention.bytes", "1000000")]).await?;
+    kafka.producer(Library::Java).open().await?.send_bulk(&topic, Bulk::new(10)).await?;
+    admin.delete_records(&topic, 1, 3).await?;
+    assert_eq!(admin.beginning_offsets(&topic).await?, [(0, 0), (1, 3)].into());
+    assert_eq!(admin.end_offsets(&topic).await?, [(0, 5), (1, 5)].into());
+    admin.commit(&group, &topic, 0, 4, "né").await?;
+    let commit = Committed { offset: 4, leader_epoch: None, metadata: "né".into() };
+    assert_eq!(admin.committed(&group, &topic).await?, [(0, commit)].into());
+    admin.delete_topic(&topic).await?;
+    assert!(admin.describe_topic(&topic).await.unwrap_err().to_string().contains("UnknownTopic"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_other_clients_pass_the_checker_among_themselves() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    for (protocol, kind) in
+        [(Protocol::CooperativeSticky, "Classic"), (Protocol::ConsumerUniform, "Consumer")]
+    {
+        let (topic, group) = (kafka.topic("peers", 6).await?, unique("peers"));
+        let traffic = kafka.traffic(&topic, 100).await?;
+        let config = MemberConfig::new(kafka.address(), &group, &topic, protocol).verbose();
+        let java = Client::Java.join(&config).await?;
+        let librdkafka = Client::Librdkafka.join(&config).await?;
+        let go = Client::FranzGo.join(&config).await?;
+        let logs = [java.log(), librdkafka.log(), go.log()];
+        settled(&logs, 6).await?;
+        for log in logs {
+            log.consumes(5).await?;
+        }
+        let described = kafka.admin().describe_group(&group).await?;
+        assert_eq!(
+            (&*described.kind, &*described.assignor, described.members.len()),
+            (kind, protocol.assignor(), 3)
+        );
+
+        go.stop().await?;
+        librdkafka.stop().await?;
+        settled(&[java.log()], 6).await?;
+        let acknowledged = traffic.stop().await?;
+        caught_up(&logs, &acknowledged).await?;
+        java.stop().await?;
+        History::of(logs).check(&acknowledged)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn three_brokers_keep_acknowledged_records_through_faults() -> Result<()> {
+    let kafka = Kafka::builder()
+        .brokers(3)
+        .listener(Listener::new("SLOW", "PLAINTEXT").proxied())
+        .start()
+        .await?;
+    let admin = kafka.admin();
+    admin.create_topic_on("kept", &[&[1, 2, 3]], &[]).await?;
+    let traffic = kafka.traffic("kept", 100).await?;
+    let config = MemberConfig::new(&kafka.address_of("SLOW"), "kept", "kept", Protocol::Range);
+    let member = Client::Librdkafka.join(&config).await?;
+    member.log().consumes(10).await?;
+
+    admin.move_leader("kept", 0, 2).await?;
+    kafka.broker(2).kill().await?;
+    kafka.broker(2).start().await?;
+    admin.in_sync("kept").await?;
+    assert_ne!(admin.partition("kept", 0).await?.leader, Some(2));
+    kafka.brokers().iter().for_each(|broker| broker.proxy("SLOW").disconnect());
+    member.log().consumes(10).await?;
+
+    let acknowledged = traffic.stop().await?;
+    caught_up(&[member.log()], &acknowledged).await?;
+    assert_eq!(kafka.digest("kept", Isolation::ReadCommitted).await?.offsets("kept"), acknowledged);
+    Ok(())
+}
