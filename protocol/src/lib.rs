@@ -1,4 +1,4 @@
-//! The Kafka wire format for consumers, without I/O.
+#![doc = include_str!("../README.md")]
 
 mod api;
 mod declare;

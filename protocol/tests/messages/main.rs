@@ -1,0 +1,29 @@
+//! Messages, frames and group payloads.
+
+mod damage;
+mod frames;
+mod group;
+mod java;
+
+/// Calls a generic function once for each request type.
+macro_rules! for_each_api {
+    ($check:ident) => {{
+        use ottla_protocol::messages::*;
+        $check::<FetchRequest>();
+        $check::<ListOffsetsRequest>();
+        $check::<MetadataRequest>();
+        $check::<OffsetCommitRequest>();
+        $check::<OffsetFetchRequest>();
+        $check::<FindCoordinatorRequest>();
+        $check::<JoinGroupRequest>();
+        $check::<HeartbeatRequest>();
+        $check::<LeaveGroupRequest>();
+        $check::<SyncGroupRequest>();
+        $check::<SaslHandshakeRequest>();
+        $check::<ApiVersionsRequest>();
+        $check::<OffsetForLeaderEpochRequest>();
+        $check::<SaslAuthenticateRequest>();
+        $check::<ConsumerGroupHeartbeatRequest>();
+    }};
+}
+pub(crate) use for_each_api;
