@@ -1,0 +1,10 @@
+//! The cluster, seen through the raw protocol.
+
+mod client;
+mod coordinators;
+mod hooks;
+mod leaders;
+mod logs;
+mod network;
+mod rules;
+mod stage;

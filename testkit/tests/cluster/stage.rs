@@ -1,0 +1,48 @@
+//! The testkit as the place where [`rules`](crate::rules) are played, and ways into a cluster.
+
+use std::io;
+
+use ottla_testkit::{Cluster, Link};
+
+use crate::client::Client;
+
+pub(crate) struct Stage {
+    cluster: Cluster,
+    pub(crate) topic: String,
+    pub(crate) group: String,
+}
+
+impl Stage {
+    pub(crate) async fn new(partitions: i32) -> Self {
+        tokio::time::pause();
+        let cluster = Cluster::new();
+        cluster.create_topic("t", partitions);
+        Self { cluster, topic: "t".into(), group: "g".into() }
+    }
+
+    pub(crate) async fn client(&self) -> Client {
+        connect(&self.cluster, 0).await
+    }
+
+    /// Appends one batch.
+    pub(crate) async fn append(&self, partition: i32, timestamps: &[i64]) {
+        let record = |&time| ottla_testkit::Record::from("value").with_timestamp(time);
+        self.cluster.partition(&self.topic, partition).append(timestamps.iter().map(record));
+    }
+}
+
+/// Brokers with one topic, `t`, of one partition that broker 0 leads.
+pub(crate) fn cluster(brokers: usize) -> Cluster {
+    let cluster = Cluster::builder().brokers(brokers).start();
+    cluster.create_topic("t", 1);
+    cluster
+}
+
+pub(crate) async fn dial(link: &Link, address: &str) -> io::Result<Client> {
+    let (host, port) = address.split_once(':').unwrap();
+    link.connector()(host.into(), port.parse().unwrap()).await.map(Client::new)
+}
+
+pub(crate) async fn connect(cluster: &Cluster, broker: i32) -> Client {
+    dial(&cluster.all_links(), &cluster.broker(broker).address()).await.unwrap()
+}
