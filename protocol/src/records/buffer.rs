@@ -34,7 +34,7 @@ impl BufferPool for Unpooled {
 }
 
 /// Enough for a block of small batches.
-const SMALLEST_BUFFER: usize = super::reader::BLOCK_BYTES;
+const SMALLEST_BUFFER: usize = super::draft::BLOCK_BYTES;
 /// Less than this is copied out, so that a few records do not pin a whole buffer.
 const SMALLEST_SHARE: usize = SMALLEST_BUFFER / 4;
 /// A larger buffer is not kept between blocks.

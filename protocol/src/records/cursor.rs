@@ -30,8 +30,7 @@ impl Cursor<'_> {
 
     #[inline(always)]
     pub(super) fn signed(&mut self) -> Option<i64> {
-        let raw = self.raw()?;
-        Some((raw >> 1).cast_signed() ^ -(raw & 1).cast_signed())
+        self.raw().map(unzigzag)
     }
 
     /// Reads a length, count or offset delta. A negative one comes out as 2^63 or more, so that
@@ -64,7 +63,13 @@ impl Cursor<'_> {
     }
 }
 
+#[inline(always)]
+pub(super) fn unzigzag(raw: u64) -> i64 {
+    (raw >> 1).cast_signed() ^ -(raw & 1).cast_signed()
+}
+
 /// Takes a slice, not the cursor, so that the cursor can stay in registers.
+#[cold]
 #[inline(never)]
 fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;

@@ -14,7 +14,8 @@ pub struct Decoder {
     pub(super) limit: usize,
     pub(super) output: Output,
     codecs: Codecs,
-    /// How much the last batch grew in decompression, in sixteenths.
+    /// How much recent batches grew in decompression, in sixteenths. It rises at once and falls
+    /// slowly.
     expansion: usize,
 }
 
@@ -74,7 +75,7 @@ impl Decoder {
         let guess = self.expected_size(payload.len());
         self.codecs.decode(batch, payload, &mut Sink::new(&mut self.output, guess, self.limit))?;
         let expansion = (self.output.len() - start).saturating_mul(16) / payload.len().max(1);
-        self.expansion = (expansion + 1).min(64 * 16);
+        self.expansion = (expansion + 1).clamp(self.expansion - self.expansion / 8, 64 * 16);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use super::error::Cause;
 ///
 /// A block's data is shorter than 4 GiB: one batch, or its decompressed form, of at most 2 GiB,
 /// after a few small ones.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Span {
     /// `u32::MAX` for null, so that the bounds check in `of` is the null check too.
     start: u32,

@@ -34,6 +34,7 @@ mod builder;
 mod codec;
 mod cursor;
 mod decoder;
+mod draft;
 mod error;
 mod index;
 mod legacy;

@@ -48,9 +48,9 @@ fn batch_that_fails_decompression_is_reported_and_leaves_the_decoder_usable() {
 fn no_flipped_bit_alters_a_record_or_makes_the_resume_offset_skip_a_good_one() {
     let mut decoder = Decoder::new();
     let [before, batch, after] = [0..3, 3..6, 6..9].map(|offsets| log([batch(offsets)]));
-    for after in [&after[..], &[]] {
-        // The base offset, before the length, is the one field that nothing can vouch for.
-        for bit in 8 * 8..batch.len() * 8 {
+    // With no batch after it, a base offset that is too high looks like a gap from compaction.
+    for (after, first_bit) in [(&after[..], 0), (&[], 8 * 8)] {
+        for bit in first_bit..batch.len() * 8 {
             let mut bad = batch.clone();
             bad[bit / 8] ^= 1 << (bit % 8);
             let read = drain(reader(&[&before, &bad, after].concat(), 0), &mut decoder);
@@ -58,13 +58,24 @@ fn no_flipped_bit_alters_a_record_or_makes_the_resume_offset_skip_a_good_one() {
             let end = read.next_offset().unwrap();
             assert_eq!(read.delivered(), Vec::from_iter(0..end), "bit {bit}");
             if let Some(error) = read.error {
-                assert_eq!((end, error.offset()), (3, 3), "bit {bit}");
+                assert_eq!(end, 3, "bit {bit}");
+                assert!(error.offset() == 3 || bit < 8 * 8, "bit {bit}");
                 assert!(error.resume_offset().is_none_or(|resume| resume <= 6), "bit {bit}");
-                if bit >= 12 * 8 && !after.is_empty() {
+                if !(8..12).contains(&(bit / 8)) && !after.is_empty() {
                     assert_eq!(error.resume_offset(), Some(6), "bit {bit}");
                 }
             }
         }
+    }
+}
+
+#[test]
+fn damaged_base_offset_hides_neither_its_own_batch_nor_the_next() {
+    for (damaged, reason) in [(1..4, "the batch before it"), (900..903, "the batch after it")] {
+        let read = read(&log([batch(10..13), batch(damaged), batch(16..19)]), 10);
+        assert_eq!(read.delivered(), [10, 11, 12]);
+        assert_eq!((read.error().offset(), read.error().resume_offset()), (13, Some(16)));
+        assert!(read.error().to_string().contains(reason));
     }
 }
 

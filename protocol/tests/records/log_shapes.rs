@@ -71,8 +71,8 @@ fn padding_of_a_down_converted_response_is_a_fragment() {
 }
 
 #[test]
-fn offsets_that_were_already_passed_are_not_delivered_again() {
-    let read = read(&log([batch(10..14), batch(5..16), batch(0..3), batch(16..17)]), 10);
+fn repeated_batch_is_delivered_once() {
+    let read = read(&log([batch(10..14), batch(10..14), batch(14..17)]), 10);
     assert_eq!(read.offsets(), Vec::from_iter(10..17));
     read.assert_values_are_offsets();
 }
