@@ -17,6 +17,9 @@ use crate::{
 /// Clones share it, and it stops when the last one is dropped. Changes take effect before the call
 /// returns. A call that makes no sense, such as one that names a topic that does not exist, panics:
 /// that is a mistake in the test.
+///
+/// A hook that owns a clone keeps the cluster running. Give it a [`Partition`], [`Group`] or
+/// [`Broker`] instead, which do not.
 #[derive(Clone)]
 pub struct Cluster(Arc<Running>);
 

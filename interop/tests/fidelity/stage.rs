@@ -1,0 +1,44 @@
+//! Real Kafka as the place where [`rules`](crate::rules) are played.
+
+use ottla_interop::{Kafka, Library, Record, unique};
+use ottla_protocol::messages::FindCoordinatorRequest;
+use tokio::{net::TcpStream, sync::OnceCell};
+
+use crate::client::{Client, offset_fetch};
+
+pub(crate) struct Stage {
+    kafka: &'static Kafka,
+    pub(crate) topic: String,
+    pub(crate) group: String,
+}
+
+impl Stage {
+    pub(crate) async fn new(partitions: i32) -> Self {
+        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
+        let builder = Kafka::builder().property("group.consumer.migration.policy", "disabled");
+        let kafka = KAFKA.get_or_init(async || builder.start().await.unwrap()).await;
+        let topic = kafka.topic("rule", partitions).await.unwrap();
+        let stage = Self { kafka, topic, group: unique("rule") };
+
+        // The first look-up creates the offsets topic, which the coordinator then has to load.
+        let mut client = stage.client().await;
+        let coordinator_keys = vec![stage.group.clone()];
+        let find = FindCoordinatorRequest { coordinator_keys, ..Default::default() };
+        client.until(&find, |found| found.coordinators[0].error_code.is_ok()).await;
+        let ask = offset_fetch(&stage.group, &stage.topic);
+        client.until(&ask, |offsets| offsets.groups[0].error_code.is_ok()).await;
+        stage
+    }
+
+    pub(crate) async fn client(&self) -> Client {
+        Client::new(TcpStream::connect(self.kafka.address()).await.unwrap())
+    }
+
+    /// Appends one batch.
+    pub(crate) async fn append(&self, partition: i32, timestamps: &[i64]) {
+        let producer = self.kafka.producer(Library::Java).set("linger.ms", 1000);
+        let record = |&time| Record::new("value").partition(partition).timestamp(time);
+        let records = timestamps.iter().map(record);
+        producer.open().await.unwrap().send(&self.topic, records).await.unwrap();
+    }
+}
