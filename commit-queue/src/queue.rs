@@ -19,8 +19,8 @@ pub struct UnorderedOffsetCommitQueue {
     blocks: VecDeque<Block>,
     /// One past the highest offset received.
     next: i64,
-    unacked: usize,
-    /// Acked offsets that are still in `blocks`, or counted in `ready`.
+    /// Offsets that no pop has covered, and how many of those are acked.
+    len: usize,
     acked: usize,
     /// Acked offsets that have left `blocks` and that no pop has covered, and one past the highest.
     ready: usize,
@@ -57,7 +57,7 @@ impl UnorderedOffsetCommitQueue {
         }
         self.receive(Block::base_of(offset), Block::bit_of(offset));
         self.next = offset + 1;
-        self.unacked += 1;
+        self.len += 1;
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl UnorderedOffsetCommitQueue {
         }
         let count = usize::try_from(end - start)
             .ok()
-            .filter(|&count| self.len().checked_add(count).is_some())
+            .filter(|&count| self.len.checked_add(count).is_some())
             .filter(|&count| self.blocks.try_reserve(count / Block::WIDTH as usize).is_ok())
             .ok_or_else(|| self.error(ErrorKind::RangeTooLong, start))?;
 
@@ -88,7 +88,7 @@ impl UnorderedOffsetCommitQueue {
             offset = base + stop;
         }
         self.next = end;
-        self.unacked += count;
+        self.len += count;
         Ok(())
     }
 
@@ -108,7 +108,6 @@ impl UnorderedOffsetCommitQueue {
         if block.unacked == 0 {
             self.retire_finished_blocks();
         }
-        self.unacked -= 1;
         self.acked += 1;
         Ok(())
     }
@@ -130,6 +129,7 @@ impl UnorderedOffsetCommitQueue {
         if self.ready == 0 {
             return None;
         }
+        self.len -= self.ready;
         self.acked -= mem::take(&mut self.ready);
         self.last_popped = Some(self.ready_end);
         self.last_popped
@@ -146,7 +146,7 @@ impl UnorderedOffsetCommitQueue {
     #[inline]
     #[doc(alias = "size")]
     pub fn len(&self) -> usize {
-        self.unacked + self.acked
+        self.len
     }
 
     /// Whether a pop has covered every offset received.
@@ -158,7 +158,7 @@ impl UnorderedOffsetCommitQueue {
     /// How many received offsets are not acked.
     #[inline]
     pub fn unacked_count(&self) -> usize {
-        self.unacked
+        self.len - self.acked
     }
 
     /// The lowest offset that is not acked, which is what holds the commit back.
@@ -201,11 +201,15 @@ impl UnorderedOffsetCommitQueue {
     fn block_mut(&mut self, offset: i64) -> Option<&mut Block> {
         let base = Block::base_of(offset);
         // Exact unless a whole block is missing before this one.
-        let guess = (base.wrapping_sub(self.blocks.front()?.base) / Block::WIDTH) as usize;
-        let index = match self.blocks.get(guess) {
-            Some(block) if block.base == base => guess,
-            _ => self.blocks.binary_search_by_key(&base, |block| block.base).ok()?,
-        };
+        let guess = (base.wrapping_sub(self.blocks.front()?.base) >> Block::WIDTH.ilog2()) as usize;
+        if self.blocks.get(guess).is_some_and(|block| block.base == base) {
+            return self.blocks.get_mut(guess);
+        }
+        self.search(base)
+    }
+
+    fn search(&mut self, base: i64) -> Option<&mut Block> {
+        let index = self.blocks.binary_search_by_key(&base, |block| block.base).ok()?;
         self.blocks.get_mut(index)
     }
 
@@ -234,7 +238,7 @@ impl fmt::Debug for UnorderedOffsetCommitQueue {
             .field("topic", &self.topic)
             .field("partition", &self.partition)
             .field("len", &self.len())
-            .field("unacked_count", &self.unacked)
+            .field("unacked_count", &self.unacked_count())
             .field("first_unacked", &self.first_unacked())
             .field("last_popped_offset", &self.last_popped)
             .finish_non_exhaustive()
