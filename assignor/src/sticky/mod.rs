@@ -32,9 +32,10 @@ pub(crate) const NAME: &str = "cooperative-sticky";
 ///    (KIP-881). A member without a rack is near every partition.
 /// 3. **Stickiness.** The fewest partitions leave their owner.
 ///
-/// Where a choice remains, it spreads each topic over the members. The plan does not depend on the
-/// order of the members. Partitions that move are [held back](crate::hold_back) for one round, and
-/// the next round revokes nothing unless the group has changed again.
+/// Where a choice remains, it spreads each topic over the members, except in very large groups with
+/// many different subscriptions. The plan does not depend on the order of the members. Partitions
+/// that move are [held back](crate::hold_back) for one round, and the next round revokes nothing
+/// unless the group has changed again.
 ///
 /// ```
 /// use ottla_assignor::{Assignor, ClusterView, CooperativeStickyAssignor, Member};

@@ -21,6 +21,11 @@ use crate::{
     index::{Bundle, Cohort, Index},
 };
 
+/// Topics are spread over the members only up to this many pairs of a bundle and a subscriber.
+/// Where subscriptions nest, most of an even spread has to be undone again, which takes hundreds of
+/// passes over the network: a minute for a million pairs, against a second without it.
+const MAX_PAIRS_TO_SPREAD: usize = 30_000;
+
 /// Writes the owner of each of the tier's partitions.
 pub(super) fn place(
     index: &Index<'_>,
@@ -44,10 +49,12 @@ pub(super) fn place(
         seats[member].node = node;
     }
 
+    let subscribers: Vec<_> = tier.bundles.iter().map(|bundle| bundle.members(cohorts)).collect();
+    let spread = subscribers.iter().map(Vec::len).sum::<usize>() <= MAX_PAIRS_TO_SPREAD;
     let costs = Costs::new(members.len());
-    let mut builder = Builder { index, claims, racks, costs, network, seats };
-    let routes: Vec<_> =
-        tier.bundles.iter().map(|bundle| builder.add(bundle, &bundle.members(cohorts))).collect();
+    let mut builder = Builder { index, claims, racks, costs, spread, network, seats };
+    let bundles = tier.bundles.iter().zip(&subscribers);
+    let routes: Vec<_> = bundles.map(|(bundle, members)| builder.add(bundle, members)).collect();
     let Builder { mut network, mut seats, .. } = builder;
     let placed = network.saturate();
     debug_assert_eq!(placed, partitions, "a tier's partitions fit its members");
@@ -114,7 +121,7 @@ struct Pool {
 struct Hub {
     node: Node,
     /// The edges to each member, within an even part and beyond it.
-    exits: Vec<(usize, [Edge; 2])>,
+    exits: Vec<(usize, Option<Edge>, Edge)>,
 }
 
 /// One bundle's part of the network.
@@ -128,6 +135,7 @@ struct Builder<'a> {
     claims: &'a Claims,
     racks: &'a Racks<'a>,
     costs: Costs,
+    spread: bool,
     network: Network,
     seats: Vec<Seat>,
 }
@@ -169,9 +177,10 @@ impl Builder<'_> {
             for member in members {
                 let seat = &self.seats[member];
                 let room = even_part.saturating_sub(seat.owned_in_bundle);
-                let edges = [(room, moving), (UNLIMITED, moving + crowding)]
-                    .map(|(room, cost)| self.network.edge(hub.node, seat.node, room, cost));
-                hub.exits.push((member, edges));
+                let within =
+                    self.spread.then(|| self.network.edge(hub.node, seat.node, room, moving));
+                let beyond = self.network.edge(hub.node, seat.node, UNLIMITED, moving + crowding);
+                hub.exits.push((member, within, beyond));
             }
         }
         for &member in subscribers {
@@ -255,8 +264,8 @@ impl Routes {
         }
         for (hub, mut partitions) in self.hubs.into_iter().zip(arrivals) {
             partitions.sort();
-            let quotas = hub.exits.into_iter().map(|(member, [within, beyond])| {
-                (member, network.flow(within) + network.flow(beyond))
+            let quotas = hub.exits.into_iter().map(|(member, within, beyond)| {
+                (member, within.map_or(0, |edge| network.flow(edge)) + network.flow(beyond))
             });
             deal(partitions, quotas, |partition, member| {
                 owners[partition as usize] = member as u32

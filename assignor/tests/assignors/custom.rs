@@ -101,6 +101,11 @@ fn assignors_own_error_comes_out_unchanged() {
 }
 
 #[test]
+fn assignor_sends_no_user_data_unless_it_says_so() {
+    assert_eq!(RangeAssignor.user_data(&SubscriptionContext::new(["t"])), None);
+}
+
+#[test]
 fn eager_group_hands_over_in_one_round() {
     let mut group = TestGroup::new(ClusterView::new().with_topic("t", 2));
     group.join(Member::new("b", ["t"]), RangeAssignor);

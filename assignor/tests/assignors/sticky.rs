@@ -41,6 +41,16 @@ fn balance_is_reached_through_a_chain_of_members() {
 }
 
 #[test]
+fn large_group_with_nested_subscriptions_finds_its_only_even_plan() {
+    let topic = |n: usize| format!("t{n:03}");
+    let cluster = (0..250).fold(ClusterView::new(), |c, n| c.with_topic(topic(n), 4));
+    let members: Vec<_> = (0..250).map(|n| Member::new(topic(n), (n..250).map(topic))).collect();
+    for (id, share) in round(&cluster, &members).iter() {
+        assert_eq!(share, &of(id, 0..4));
+    }
+}
+
+#[test]
 fn racks_outweigh_stickiness_but_not_balance() {
     let cluster = ClusterView::new().with_topic_on_racks("t", [["x"], ["x"], ["x"], ["y"]]);
     let members = [
