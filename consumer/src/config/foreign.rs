@@ -37,7 +37,7 @@ pub(super) const IGNORED: &[&str] = &[
     // The choice of a cryptographic library.
     "security.providers", "ssl.provider", "ssl.providers", "ssl.keymanager.algorithm",
     "ssl.trustmanager.algorithm", "ssl.secure.random.implementation", "ssl.ca.certificate.stores",
-    "ssl.client.auth",
+    "ssl.client.auth", "ssl.engine.id",
 ];
 
 /// A key that would be unsafe to ignore, unless its value is empty or one of `harmless`.

@@ -14,7 +14,8 @@ fn names() -> impl Iterator<Item = &'static str> {
 
 /// The key, unless it may be a stray line of PEM text or a password that has lost its `=`.
 pub(super) fn printable(key: &str) -> &str {
-    let plain = key.chars().all(|c| c.is_alphabetic() || "._-[]".contains(c));
+    let digit_in_name = |c: char| c.is_ascii_digit() && key.contains('.');
+    let plain = key.chars().all(|c| c.is_alphabetic() || "._-[]".contains(c) || digit_in_name(c));
     let runs_on = key.split_once("password").is_some_and(|(_, rest)| !rest.is_empty());
     if plain && !runs_on && key.len() <= 60 { key } else { super::value::REDACTED }
 }
