@@ -9,6 +9,8 @@ use crate::Error;
 
 /// Far more than any set of properties, inline certificates included.
 const MAX_BYTES: usize = 1 << 20;
+/// Each unknown key is compared with every known one, which some other kind of file would make slow.
+const MAX_KEYS: usize = 2000;
 
 /// Settings that arrive together, perhaps in no particular order.
 pub(super) struct Batch {
@@ -66,7 +68,7 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
     let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
     let lines: Vec<_> = text.lines().collect();
 
-    let mut batch = Batch::new(ConsumerConfig::default());
+    let (mut batch, mut keys) = (Batch::new(ConsumerConfig::default()), 0);
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = match line {
             Ok(line) => line,
@@ -83,6 +85,10 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
         let LineContent::KVPair(key, value) = line.content() else { continue };
         if is_comment(key) {
             continue;
+        }
+        keys += 1;
+        if keys > MAX_KEYS {
+            return Err(Error::config(source, "a properties file may have at most 2,000 keys"));
         }
         let outcome = bare(key, value).and_then(|value| batch.set(key, value));
         outcome.map_err(|mut error| {

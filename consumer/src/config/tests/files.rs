@@ -43,6 +43,7 @@ fn an_ambiguous_or_broken_line_is_refused_with_its_number() {
 fn what_is_not_a_properties_file_is_refused() {
     assert_refused("a\0b", &["binary"]);
     assert_refused(&"#".repeat(1 << 20), &["1 MiB"]);
+    assert_refused(&"acks=all\n".repeat(2000), &["2,000 keys"]);
     let missing = ConsumerConfig::from_file("no/such.properties").unwrap_err().to_string();
     assert!(missing.contains("no/such.properties") && missing.contains("cannot read"), "{missing}");
 }
