@@ -158,8 +158,9 @@ impl<'a> Sink<'a> {
             return Err(Cause::TooLarge { limit: self.limit });
         }
         if needed > self.output.buffer.len() {
-            let doubled = self.output.buffer.len().saturating_mul(2);
-            self.output.make_room(doubled.clamp(needed, ceiling));
+            // A step to just under the ceiling would need two buffers of that size for the next.
+            let doubled = self.output.buffer.len().saturating_mul(2).max(needed);
+            self.output.make_room(if doubled > ceiling / 2 { ceiling } else { doubled });
         }
         Ok(())
     }

@@ -180,7 +180,10 @@ fn bomb_is_refused_without_a_buffer_beyond_the_limit() {
         let mut decoder = Decoder::new().max_decompressed_bytes(LIMIT).buffer_pool(pool.clone());
         assert_eq!(drain(reader(&bomb, 0), &mut decoder).error().kind(), BatchErrorKind::TooLarge);
         let allocated = pool.allocated.lock().unwrap();
-        assert_eq!(allocated.iter().max(), Some(&LIMIT), "{codec}");
+        let (last, earlier) = allocated.split_last().unwrap();
+        assert_eq!(*last, LIMIT, "{codec}");
+        // The first is the decoder's guess from the compressed size.
+        assert!(earlier.iter().skip(1).all(|size| *size <= LIMIT / 2), "{codec}: {allocated:?}");
         assert_eq!(pool.idle.lock().unwrap().len(), allocated.len(), "the decoder keeps none");
     }
 }
