@@ -1,4 +1,6 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use ottla_protocol::{ErrorCode, TopicPartition};
 
 /// An error from application code: a callback, a handler or a token provider.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync + 'static>;
@@ -30,7 +32,26 @@ impl fmt::Debug for Cause {
     }
 }
 
+/// Why one partition of a commit did not take effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CommitFailure {
+    /// The coordinator refused it.
+    #[error("refused with {0}")]
+    Refused(ErrorCode),
+    /// The partition was lost or given up, or its topic was recreated.
+    #[error("no longer owned")]
+    NotOwned,
+    /// The deadline passed, with the last fault if there was one. The commit may still arrive.
+    #[error("timed out{}", suffix(.0))]
+    TimedOut(Option<Cause>),
+}
+
 /// Everything that can go wrong in a consumer.
+///
+/// Passing faults are retried inside. What does not pass comes out of `poll` while other
+/// partitions keep flowing, and again every `fault.report.interval.ms` that it lasts. Unless
+/// [`is_fatal`](Self::is_fatal), polling again is safe and skips nothing.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -93,9 +114,286 @@ pub enum Error {
         /// What the broker lacks, and what to change.
         problem: String,
     },
+
+    /// A call that cannot work as made.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Usage {
+        /// What is wrong, and what to call instead.
+        problem: String,
+    },
+
+    /// A call named a partition that this consumer does not have. It changed nothing.
+    #[error("partition {partition} is not assigned to this consumer")]
+    #[non_exhaustive]
+    NotAssigned {
+        /// The first such partition.
+        partition: TopicPartition,
+    },
+
+    /// The topic does not exist.
+    #[error("topic {topic:?} does not exist")]
+    #[non_exhaustive]
+    UnknownTopic {
+        /// The topic's name.
+        topic: String,
+    },
+
+    /// The topic exists, but has no such partition.
+    #[error("partition {partition} does not exist: the topic has {count}")]
+    #[non_exhaustive]
+    UnknownPartition {
+        /// The partition that was asked for.
+        partition: TopicPartition,
+        /// How many partitions the topic has.
+        count: usize,
+    },
+
+    /// The cluster refuses a topic, as it does to a principal that may not read it.
+    #[error("topic {topic:?}: {code}")]
+    #[non_exhaustive]
+    Topic {
+        /// The topic's name.
+        topic: String,
+        /// The broker's answer.
+        code: ErrorCode,
+    },
+
+    /// A partition cannot be read.
+    #[error("partition {partition}: {code}")]
+    #[non_exhaustive]
+    Partition {
+        /// The partition.
+        partition: TopicPartition,
+        /// The broker's answer.
+        code: ErrorCode,
+    },
+
+    /// A partition has no committed offset, and `auto.offset.reset` is `none`.
+    #[error("partition {partition} has no committed offset: seek, or change `auto.offset.reset`")]
+    #[non_exhaustive]
+    NoOffset {
+        /// The partition.
+        partition: TopicPartition,
+    },
+
+    /// The position lies outside the log, and `auto.offset.reset` is `none`.
+    #[error("partition {partition} has no offset {offset}: seek, or change `auto.offset.reset`")]
+    #[non_exhaustive]
+    OffsetOutOfRange {
+        /// The partition.
+        partition: TopicPartition,
+        /// The position.
+        offset: i64,
+    },
+
+    /// A new leader lacks records that were already read, and `auto.offset.reset` is `none`.
+    #[error("partition {partition} was read up to {offset} and then truncated to {end_offset}")]
+    #[non_exhaustive]
+    LogTruncated {
+        /// The partition.
+        partition: TopicPartition,
+        /// The position.
+        offset: i64,
+        /// Where the log diverges from what was read. Seek here to go on.
+        end_offset: i64,
+    },
+
+    /// A batch cannot be decoded. Its partition stays there until the application seeks.
+    #[error("bad batch in {partition}: {cause}{}", skip_hint(*.resume_offset))]
+    #[non_exhaustive]
+    BadBatch {
+        /// The partition.
+        partition: TopicPartition,
+        /// Where the batch starts.
+        offset: i64,
+        /// The offset to seek to in order to skip the batch, if that can be told.
+        resume_offset: Option<i64>,
+        /// What is wrong with the batch.
+        cause: Cause,
+    },
+
+    /// The coordinator refuses a request for now, as it does to a principal without access to the
+    /// group. The consumer keeps trying.
+    #[error("group {group:?}: {code}{}", suffix(.detail))]
+    #[non_exhaustive]
+    Group {
+        /// The group's id.
+        group: String,
+        /// The coordinator's answer.
+        code: ErrorCode,
+        /// The coordinator's own words, if any.
+        detail: Option<String>,
+    },
+
+    /// The group will not have this member as it is configured. Fatal.
+    #[error("group {group:?} rejects this member with {code}{}", suffix(.detail))]
+    #[non_exhaustive]
+    Rejected {
+        /// The group's id.
+        group: String,
+        /// The coordinator's answer.
+        code: ErrorCode,
+        /// What to change, or the coordinator's own words.
+        detail: Option<String>,
+    },
+
+    /// Another consumer runs with the same `group.instance.id`. Fatal.
+    #[error("fenced from group {group:?}: another member has `group.instance.id` {instance_id:?}")]
+    #[non_exhaustive]
+    Fenced {
+        /// The group's id.
+        group: String,
+        /// The id that is in use twice.
+        instance_id: String,
+    },
+
+    /// The application did not poll in time, so the consumer left its group and lost its
+    /// partitions. It is already rejoining.
+    #[error("left group {group:?}: no poll for `max.poll.interval.ms` ({limit:?})")]
+    #[non_exhaustive]
+    PollIntervalExceeded {
+        /// The group's id.
+        group: String,
+        /// The value of `max.poll.interval.ms`.
+        limit: Duration,
+    },
+
+    /// Part or all of a commit failed. Partitions that are not listed were committed.
+    #[error("commit to group {group:?} failed: {}", first_failures(.failures))]
+    #[non_exhaustive]
+    Commit {
+        /// The group's id.
+        group: String,
+        /// The partitions that failed, and why.
+        failures: BTreeMap<TopicPartition, CommitFailure>,
+    },
+
+    /// An assignor returned an error or an invalid plan, or panicked; or the leader that ran it
+    /// sent an assignment that cannot be read.
+    #[error("assignor {name:?} failed: {cause}")]
+    #[non_exhaustive]
+    Assignor {
+        /// The assignor's name.
+        name: String,
+        /// What went wrong.
+        cause: Cause,
+    },
+
+    /// A rebalance callback returned an error or panicked.
+    #[error("the {event} callback failed: {cause}")]
+    #[non_exhaustive]
+    Callback {
+        /// `assign`, `revoke`, `lost` or `error`.
+        event: &'static str,
+        /// The callback's error.
+        cause: Cause,
+    },
+
+    /// An [`Ack`](crate::Ack) was dropped unfinished. The partition's commit stays below it until
+    /// a seek or a rebalance delivers the record again.
+    #[error("the ack of {partition} offset {offset} was dropped, so the commit cannot pass it")]
+    #[non_exhaustive]
+    AckDropped {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: i64,
+    },
+
+    /// One unfinished record has held its partition's commit back for `fault.report.interval.ms`.
+    #[error("{partition} offset {offset} is unfinished and has held the commit for {age:.1?}")]
+    #[non_exhaustive]
+    Stalled {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: i64,
+        /// How long it has been the lowest unfinished record.
+        age: Duration,
+    },
+
+    /// A call did not finish by its deadline.
+    #[error("{call} did not finish within {limit:?}{}", suffix(.cause))]
+    #[non_exhaustive]
+    Timeout {
+        /// The method's name.
+        call: &'static str,
+        /// The time that it had.
+        limit: Duration,
+        /// The last fault that it met, if any.
+        cause: Option<Cause>,
+    },
+
+    /// The consumer behind a handle was closed or dropped. Fatal.
+    #[error("the consumer is closed")]
+    Closed,
+
+    /// One of the consumer's own tasks panicked. Fatal.
+    #[error("the {task} task {cause}")]
+    #[non_exhaustive]
+    Internal {
+        /// The task's name.
+        task: &'static str,
+        /// The panic.
+        cause: Cause,
+    },
+}
+
+fn suffix(detail: &Option<impl fmt::Display>) -> String {
+    detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+}
+
+fn skip_hint(resume_offset: Option<i64>) -> String {
+    resume_offset.map(|offset| format!("; seek to {offset} to skip it")).unwrap_or_default()
+}
+
+fn first_failures(failures: &BTreeMap<TopicPartition, CommitFailure>) -> String {
+    const SHOWN: usize = 3;
+    let mut parts: Vec<_> =
+        failures.iter().take(SHOWN).map(|(partition, why)| format!("{partition} {why}")).collect();
+    if failures.len() > SHOWN {
+        parts.push(format!("and {} more", failures.len() - SHOWN));
+    }
+    parts.join(", ")
 }
 
 impl Error {
+    /// Whether the consumer cannot go on. Close it, remove the cause, and connect a new one.
+    pub fn is_fatal(&self) -> bool {
+        matches!(
+            self,
+            Self::Config { .. }
+                | Self::UnsupportedBroker { .. }
+                | Self::Rejected { .. }
+                | Self::Fenced { .. }
+                | Self::Closed
+                | Self::Internal { .. }
+        )
+    }
+
+    pub(crate) fn usage(problem: impl Into<String>) -> Self {
+        Self::Usage { problem: problem.into() }
+    }
+
+    pub(crate) fn not_assigned(partition: &TopicPartition) -> Self {
+        Self::NotAssigned { partition: partition.clone() }
+    }
+
+    pub(crate) fn topic(topic: &str, code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Self::UnknownTopic { topic: topic.to_owned() },
+            _ => Self::Topic { topic: topic.to_owned(), code },
+        }
+    }
+
+    pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => Self::topic(partition.topic(), code),
+            _ => Self::Partition { partition: partition.clone(), code },
+        }
+    }
+
     pub(crate) fn config(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Config { key: key.into(), problem: problem.into() }
     }

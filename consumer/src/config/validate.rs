@@ -260,3 +260,12 @@ fn tls(s: &Settings, given: &Given) -> Result<(), Error> {
     }
     Ok(())
 }
+
+impl Settings {
+    /// As in Java, the member's own list decides, and not the assignor that the group elects.
+    pub(crate) fn rebalance_protocol(&self) -> ottla_assignor::RebalanceProtocol {
+        use ottla_assignor::RebalanceProtocol::{Cooperative, Eager};
+        let eager = self.assignors.iter().any(|assignor| assignor.protocol() == Eager);
+        if eager && self.group_protocol == GroupProtocol::Classic { Eager } else { Cooperative }
+    }
+}

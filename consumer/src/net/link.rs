@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ottla_protocol::Request;
 use tokio::time::Instant;
 
 use super::{Backoff, BrokerAddress, Connection, Dialer};
@@ -48,6 +49,16 @@ impl Link {
             None => Box::pin(self.dial(broker)).await?,
         };
         Ok(self.connection.insert(connection))
+    }
+
+    /// Connects and sends a request that the broker answers at once, in its highest version.
+    pub(crate) async fn call<R: Request>(
+        &mut self,
+        broker: &BrokerAddress,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let connection = self.connect(broker).await?;
+        connection.call(request, connection.version::<R>()?, Duration::ZERO).await
     }
 
     /// Closes the connection, if there is one.

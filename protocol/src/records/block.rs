@@ -96,6 +96,16 @@ impl RecordBlock {
         self.buffer_size.is_none()
     }
 
+    /// A copy of the block that keeps no other memory alive.
+    pub fn copy(&self) -> RecordBlock {
+        RecordBlock {
+            data: Bytes::copy_from_slice(&self.data),
+            index: Index { base_offset: self.index.base_offset, slots: self.index.slots.clone() },
+            buffer_size: Some(self.data.len()),
+            ..*self
+        }
+    }
+
     /// A block with a copy of the record at `index`, which keeps no other memory alive.
     pub fn copy_record(&self, index: usize) -> Option<RecordBlock> {
         let record = self.get(index)?;

@@ -83,6 +83,11 @@ impl LogReader {
         self.rest.len()
     }
 
+    /// Copies the unread input, so that the reader no longer keeps the whole response alive.
+    pub fn copy_input(&mut self) {
+        self.rest = Bytes::copy_from_slice(&self.rest);
+    }
+
     /// Checks, decompresses and indexes the next batch, or several if they are small.
     ///
     /// # Errors

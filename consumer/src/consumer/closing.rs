@@ -1,0 +1,94 @@
+//! Giving everything up and leaving the group.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Consumer;
+use crate::{
+    callbacks::Callbacks,
+    error::{Cause, Error},
+    handle::ConsumerHandle,
+};
+
+impl Consumer {
+    /// Gives up every partition, as a revoke does, and leaves the group. It also undoes
+    /// [`assign`](Self::assign). **It marks no record done.**
+    ///
+    /// If it is cancelled or passes `default.api.timeout.ms`, the next call goes on with it.
+    pub async fn unsubscribe(&self) -> Result<(), Error> {
+        let shared = self.shared();
+        let mut callbacks = self.callbacks.lock().await;
+        callbacks.finish(shared).await?;
+        {
+            let (mut state, now) = (shared.lock(), Instant::now());
+            state.showed_life(now);
+            state.unsubscribe(now);
+        }
+        let limit = shared.settings.api_timeout;
+        let outcome = timeout(limit, wind_down(&mut callbacks, &self.handle)).await;
+        outcome.unwrap_or_else(|_| Err(self.timed_out("unsubscribe", limit)))
+    }
+
+    /// Runs the revoke callback, drains acks, commits what is done if auto-commit is on, and leaves
+    /// the group, all within `close.timeout.ms`. It leaves even if a step fails, and returns the
+    /// first failure.
+    ///
+    /// **It marks no record done**, so the records of the last `poll` are delivered again unless
+    /// [`commit`](Self::commit) came first. That is what makes it safe after a handler has failed.
+    ///
+    /// Cancelling it drops the consumer, and nothing more is committed.
+    pub async fn close(self) -> Result<(), Error> {
+        let now = Instant::now();
+        let drain_limit = now + self.shared().settings.close_timeout * 2 / 3;
+        self.shared().lock().begin_close(drain_limit, now);
+        self.finish_closing("close").await
+    }
+
+    /// Leaves the group and commits nothing. The listener is told that its partitions are lost.
+    ///
+    /// Cancelling it drops the consumer.
+    pub async fn close_without_commit(self) -> Result<(), Error> {
+        self.shared().lock().abandon(Instant::now());
+        self.finish_closing("close_without_commit").await
+    }
+
+    async fn finish_closing(mut self, call: &'static str) -> Result<(), Error> {
+        let shared = self.handle.shared();
+        let (start, limit) = (Instant::now(), shared.settings.close_timeout);
+        // The last tenth is kept for leaving, so that the group need not wait out the session.
+        let orderly = wind_down(self.callbacks.get_mut(), &self.handle);
+        if let Ok(outcome) = timeout_at(start + limit * 9 / 10, orderly).await {
+            return outcome;
+        }
+        let error = self.timed_out(call, limit);
+        shared.lock().abandon(Instant::now());
+        *self.callbacks.get_mut() = Callbacks::default();
+        shared.lock().forget_partitions();
+        let _ =
+            timeout_at(start + limit, shared.until(|state| state.is_unsubscribed().then_some(())))
+                .await;
+        Err(error)
+    }
+
+    fn timed_out(&self, call: &'static str, limit: Duration) -> Error {
+        Error::Timeout { call, limit, cause: self.shared().lock().root_cause().map(Cause::new) }
+    }
+}
+
+/// Runs the callbacks that are owed until everything is given up and the group is left.
+async fn wind_down(callbacks: &mut Callbacks, handle: &ConsumerHandle) -> Result<(), Error> {
+    let shared = handle.shared();
+    let mut outcome = Ok(());
+    loop {
+        outcome = outcome.and(callbacks.finish(shared).await);
+        let next = shared.until(|state| match state.next_farewell() {
+            None => state.is_unsubscribed().then_some(None),
+            farewell => Some(farewell),
+        });
+        match next.await {
+            Some(notice) => callbacks.start(handle, notice),
+            None => return outcome.and(shared.lock().take_failed_commit().map_or(Ok(()), Err)),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Fetching from one broker.
+
+mod response;
+mod session;
+mod task;
+
+pub(crate) use self::task::run;

@@ -1,0 +1,422 @@
+//! The classic protocol: join, sync, and heartbeat until the next rebalance.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ottla_assignor::{
+    AssignmentContext, Assignor, Partitions, RebalanceProtocol, SubscriptionContext,
+};
+use ottla_protocol::{
+    ApiKey, ErrorCode,
+    group::{Assignment, PROTOCOL_TYPE, Subscription},
+    messages::{
+        JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
+        MemberIdentity, SyncGroupRequest,
+    },
+};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    heartbeat::{Halt, Heart},
+    leader::{self, Plan, Watch},
+    membership::{Membership, Over, fail, lose, note, reject, say_goodbye},
+};
+use crate::{
+    error::Error,
+    net::Backoff,
+    reaction::{Reaction, Setback},
+    shared::Shared,
+    state::{Identity, Source},
+    unwind, wire,
+};
+
+/// The first version of JoinGroup with static members.
+const STATIC_MEMBERS: i16 = 5;
+
+pub(super) struct Classic {
+    shared: Arc<Shared>,
+    heart: Heart,
+    /// Beats on a connection of its own while a join or sync blocks the first. Without it, a member
+    /// that is cut off in mid-join would go on delivering for a whole rebalance timeout.
+    second_heart: Heart,
+    /// Kept through a loss, so that the coordinator does not wait for the old self.
+    member_id: String,
+    /// As of the last join, and the generation of the last assignment.
+    identity: Option<Identity>,
+    assigned_in: i32,
+    /// Paces rebalances that an unusable plan causes.
+    penalty: Backoff,
+    failed_plans: u32,
+    /// The member has stepped down as leader, and stays away until then.
+    away_until: Option<Instant>,
+}
+
+/// What a member asked for in a join.
+struct Bid {
+    topics: Vec<String>,
+    subscription_version: u64,
+    owned: Partitions,
+}
+
+/// A generation that the member is part of, and what ends it.
+struct Term {
+    identity: Identity,
+    subscription_version: u64,
+    watch: Option<Watch>,
+    rejoin: Option<(Instant, &'static str)>,
+}
+
+enum Failure {
+    /// Join again at once.
+    Again,
+    Later(Setback),
+    Over(Over),
+}
+
+impl From<Setback> for Failure {
+    fn from(setback: Setback) -> Self {
+        Self::Later(setback)
+    }
+}
+
+impl From<Over> for Failure {
+    fn from(over: Over) -> Self {
+        Self::Over(over)
+    }
+}
+
+impl Membership for Classic {
+    async fn keep(&mut self) -> Over {
+        if let Some(until) = self.away_until.take() {
+            sleep_until(until).await;
+        }
+        if std::mem::take(&mut self.heart.disowned)
+            | std::mem::take(&mut self.second_heart.disowned)
+        {
+            self.member_id.clear();
+        }
+        (self.identity, self.assigned_in) = (None, -1);
+        let (mut reason, mut term) = ("joining", None);
+        loop {
+            // The last term's topics stay in the metadata until the next has its own.
+            let next = match self.rebalance(reason).await {
+                Ok(next) => term.insert(next),
+                Err(over) => return over,
+            };
+            match self.serve(next).await {
+                Ok(next) => reason = next,
+                Err(over) => return over,
+            }
+        }
+    }
+
+    /// A static member's place is kept for it, unless it means to hand over the lead.
+    async fn leave(&mut self) {
+        let group_instance_id = self.shared.settings.group_instance_id.clone();
+        if self.member_id.is_empty() || (group_instance_id.is_some() && self.away_until.is_none()) {
+            return;
+        }
+        let member_id = std::mem::take(&mut self.member_id);
+        let member =
+            MemberIdentity { member_id: member_id.clone(), group_instance_id, reason: None };
+        let request = LeaveGroupRequest {
+            group_id: self.shared.group_id(),
+            member_id,
+            members: vec![member],
+        };
+        say_goodbye(&self.shared, &mut self.heart.coordinator, &request, |reply| reply.error_code)
+            .await;
+    }
+}
+
+impl Classic {
+    pub(super) fn new(shared: &Arc<Shared>) -> Self {
+        let slowest_retry = shared.settings.retry_backoff_max;
+        Self {
+            shared: Arc::clone(shared),
+            heart: Heart::new(shared, "group"),
+            second_heart: Heart::new(shared, "heartbeats during a join"),
+            member_id: String::new(),
+            identity: None,
+            assigned_in: -1,
+            penalty: Backoff::new(slowest_retry, slowest_retry * 30, shared.dialer.rng()),
+            failed_plans: 0,
+            away_until: None,
+        }
+    }
+
+    /// Heartbeats until there is a reason to rejoin.
+    async fn serve(&mut self, term: &mut Term) -> Result<&'static str, Over> {
+        let shared = &self.shared;
+        let own_reason = shared.wait(&shared.signals.control, |state, now| match term.rejoin {
+            Some((at, reason)) if now >= at => Ok(reason),
+            _ if state.subscription_version() != term.subscription_version
+                && state.subscription().needs_group() =>
+            {
+                Ok("the subscription changed")
+            }
+            _ if term.watch.as_mut().is_some_and(|watch| watch.has_changed(state)) => {
+                Ok("the group's topics changed")
+            }
+            rejoin => state.rebalance_request().ok_or(rejoin.map(|(at, _)| at)),
+        });
+        tokio::select! {
+            biased;
+            reason = own_reason => Ok(reason),
+            halt = self.heart.beat(&term.identity, false) => match halt {
+                Halt::Rebalancing => Ok("the group is rebalancing"),
+                Halt::Over(over) => Err(over),
+            },
+        }
+    }
+
+    async fn rebalance(&mut self, reason: &'static str) -> Result<Term, Over> {
+        tracing::info!(reason, "rebalancing");
+        let shared = Arc::clone(&self.shared);
+        {
+            let mut state = shared.lock();
+            state.begin_rebalance(Instant::now());
+            if shared.settings.rebalance_protocol() == RebalanceProtocol::Eager {
+                state.narrow(|_, _| false);
+            }
+        }
+        // Only before the first attempt: after that, a commit may have to wait for the sync.
+        let released = shared.until(|state| state.is_reconciled().then_some(()));
+        self.heart.during(self.identity.as_ref(), false, released).await?;
+
+        let mut backoff = shared.dialer.backoff();
+        let mut may_hurry = true;
+        loop {
+            match self.join_and_sync(reason).await {
+                Ok(term) => return Ok(term),
+                Err(Failure::Over(over)) => return Err(over),
+                Err(Failure::Again) if std::mem::take(&mut may_hurry) => continue,
+                Err(Failure::Again) => may_hurry = true,
+                Err(Failure::Later(setback)) => note(&shared, setback),
+            }
+            self.heart.during(self.identity.as_ref(), true, sleep(backoff.next())).await?;
+        }
+    }
+
+    async fn join_and_sync(&mut self, reason: &str) -> Result<Term, Failure> {
+        let shared = Arc::clone(&self.shared);
+        let settings = &shared.settings;
+        let (bid, joined) = self.join(reason).await?;
+        let identity = Identity { member_id: joined.member_id, generation: joined.generation_id };
+        self.member_id.clone_from(&identity.member_id);
+        self.identity = Some(identity.clone());
+        shared.lock().renew_session(settings.session_timeout, Instant::now());
+
+        let name = joined.protocol_name.unwrap_or_default();
+        let Some(assignor) = settings.assignors.iter().find(|assignor| assignor.name() == name)
+        else {
+            let error =
+                leader::failure(&name, "the group chose it, but this member does not have it");
+            return Err(Setback::Lasting(error).into());
+        };
+        let leads = joined.leader == identity.member_id;
+        let alone = joined.members.len() == 1;
+        // Before JoinGroup v9, a static leader that restarts is shown its old id, and no members.
+        let led = (settings.group_instance_id.as_ref()).is_some_and(|id| {
+            joined.leader.strip_prefix(id).is_some_and(|rest| rest.starts_with('-'))
+        });
+        let duties = async {
+            let no_plan = Plan { assignments: Vec::new(), failure: None };
+            if leads {
+                let (members, watch) = leader::survey(&shared, &name, joined.members).await;
+                match joined.skip_assignment {
+                    true => (no_plan, Some(watch)),
+                    false => {
+                        (leader::plan(Arc::clone(assignor), members, &watch).await, Some(watch))
+                    }
+                }
+            } else if led {
+                (no_plan, Some(Watch::start(&shared, bid.topics.clone(), false).await))
+            } else {
+                (no_plan, None)
+            }
+        };
+        self.heart.rest();
+        let (plan, watch) = self.heart.during(Some(&identity), true, duties).await?;
+        let plan_failed =
+            plan.failure.map(|error| note(&shared, Setback::Lasting(error))).is_some();
+
+        let request = SyncGroupRequest {
+            group_id: shared.group_id(),
+            generation_id: identity.generation,
+            member_id: identity.member_id.clone(),
+            group_instance_id: settings.group_instance_id.clone(),
+            protocol_type: Some(PROTOCOL_TYPE.to_owned()),
+            protocol_name: Some(name.clone()),
+            assignments: plan.assignments,
+        };
+        self.second_heart.rest();
+        let sync = self.heart.coordinator.call(&request, settings.max_poll_interval);
+        let synced = self.second_heart.during(Some(&identity), true, sync).await??;
+        self.check(ApiKey::SyncGroup, synced.error_code)?;
+        self.heart.rest();
+
+        let (assignment, readable) = match Assignment::decode(&synced.assignment) {
+            Ok(assignment) => (assignment, true),
+            Err(error) => {
+                let cause = format!("the leader sent an assignment that cannot be read: {error}");
+                note(&shared, Setback::Lasting(leader::failure(&name, cause)));
+                (Assignment::default(), false)
+            }
+        };
+        let mut term =
+            Term { identity, subscription_version: bid.subscription_version, watch, rejoin: None };
+        let usable =
+            self.apply(&**assignor, &bid, assignment, &mut term) && readable && !plan_failed;
+        self.judge(usable, plan_failed && !alone, &mut term);
+        Ok(term)
+    }
+
+    async fn join(&mut self, reason: &str) -> Result<(Bid, JoinGroupResponse), Failure> {
+        let shared = Arc::clone(&self.shared);
+        let settings = &shared.settings;
+        let version = self.heart.coordinator.version::<JoinGroupRequest>().await?;
+        if settings.group_instance_id.is_some() && version < STATIC_MEMBERS {
+            let problem = "static members need Kafka 2.3; unset `group.instance.id`";
+            return Err(fail(
+                &shared,
+                Error::unsupported(self.heart.coordinator.describe(), problem),
+            )
+            .into());
+        }
+        // A pattern has no topics until the cluster's have been listed.
+        let bid = shared.until(|state| {
+            let topics = match state.subscription().needs_group() {
+                true => state.subscription().topics()?.iter().cloned().collect(),
+                false => Vec::new(),
+            };
+            state.rejoining();
+            let owned = state.owned().into_iter().collect();
+            Some(Bid { topics, subscription_version: state.subscription_version(), owned })
+        });
+        let bid = self.heart.during(self.identity.as_ref(), true, bid).await?;
+        let mut request = JoinGroupRequest {
+            group_id: shared.group_id(),
+            session_timeout_ms: wire::millis(settings.session_timeout),
+            rebalance_timeout_ms: wire::millis(settings.max_poll_interval),
+            member_id: self.member_id.clone(),
+            group_instance_id: settings.group_instance_id.clone(),
+            protocol_type: PROTOCOL_TYPE.to_owned(),
+            protocols: self.protocols(&bid)?,
+            reason: Some(reason.to_owned()),
+        };
+        loop {
+            self.second_heart.rest();
+            let at_stake = self.identity.as_ref().filter(|_| !bid.owned.is_empty());
+            let join = self.heart.coordinator.call(&request, settings.max_poll_interval);
+            let joined = self.second_heart.during(at_stake, true, join).await??;
+            if joined.error_code == ErrorCode::MEMBER_ID_REQUIRED {
+                self.member_id = joined.member_id;
+                if std::mem::replace(&mut request.member_id, self.member_id.clone()).is_empty()
+                    && !self.member_id.is_empty()
+                {
+                    continue;
+                }
+                return Err(Failure::Again);
+            }
+            self.check(ApiKey::JoinGroup, joined.error_code)?;
+            return Ok((bid, joined));
+        }
+    }
+
+    fn protocols(&self, bid: &Bid) -> Result<Vec<JoinGroupRequestProtocol>, Setback> {
+        let context =
+            SubscriptionContext::new(&bid.topics).with_owned(bid.owned.clone(), self.assigned_in);
+        let protocol = |assignor: &Arc<dyn Assignor>| {
+            let name = assignor.name().to_owned();
+            let subscription =
+                unwind::catch(|| assignor.user_data(&context)).map(|user_data| Subscription {
+                    topics: bid.topics.clone(),
+                    user_data: user_data.map(Into::into),
+                    owned_partitions: bid.owned.as_slice().to_vec(),
+                    generation_id: self.assigned_in,
+                    rack_id: self.shared.settings.client_rack.clone(),
+                });
+            match subscription.and_then(|subscription| Ok(subscription.encode()?)) {
+                Ok(metadata) => Ok(JoinGroupRequestProtocol { name, metadata }),
+                Err(cause) => Err(Setback::Lasting(leader::failure(&name, cause))),
+            }
+        };
+        let protocols: Result<_, _> = self.shared.settings.assignors.iter().map(protocol).collect();
+        if protocols.is_err() && self.identity.is_some() {
+            // The others must not wait for a join that cannot be made.
+            self.shared.lock().step_down();
+        }
+        protocols
+    }
+
+    fn check(&mut self, api: ApiKey, code: ErrorCode) -> Result<(), Failure> {
+        if code == ErrorCode::UNKNOWN_MEMBER_ID {
+            self.member_id.clear();
+        }
+        match Reaction::to(api, code) {
+            _ if code.is_ok() => Ok(()),
+            Reaction::Rejoin => Err(Failure::Again),
+            Reaction::Lost if self.identity.is_none() => Err(Failure::Again),
+            Reaction::Lost => Err(lose(&self.shared, code).into()),
+            Reaction::Fatal => Err(reject(&self.shared, code, None).into()),
+            _ => Err(self.heart.coordinator.refusal(api, code, None).into()),
+        }
+    }
+
+    /// Takes on an assignment. Returns false if it names a topic that was not asked for, as the
+    /// stored one of a static member does after a restart with another subscription.
+    fn apply(
+        &mut self,
+        assignor: &dyn Assignor,
+        bid: &Bid,
+        assignment: Assignment,
+        term: &mut Term,
+    ) -> bool {
+        let generation = term.identity.generation;
+        let mut partitions = Partitions::from(assignment.partitions);
+        let sent = partitions.len();
+        partitions
+            .retain(|name| bid.topics.binary_search_by(|t| t.as_str().cmp(name.topic())).is_ok());
+        tracing::info!(generation, assignor = assignor.name(), %partitions, "joined the group");
+
+        let mut context = AssignmentContext::new(partitions.clone(), generation);
+        if let Some(data) = assignment.user_data {
+            context = context.with_user_data(data);
+        }
+        if let Err(panic) = unwind::catch(|| assignor.on_assignment(&context)) {
+            note(&self.shared, Setback::Lasting(leader::failure(assignor.name(), panic)));
+        }
+
+        self.assigned_in = generation;
+        let (mut state, now) = (self.shared.lock(), Instant::now());
+        state.renew_session(self.shared.settings.session_timeout, now);
+        state.clear(&Source::Coordinator);
+        state.joined(term.identity.clone());
+        state.grant(partitions.iter().cloned().collect::<BTreeSet<_>>());
+        if bid.owned.difference(&partitions).is_empty() {
+            state.end_rebalance(now);
+        } else {
+            term.rejoin = Some((now, "partitions were given up"));
+        }
+        partitions.len() == sent
+    }
+
+    /// An unusable plan is tried again after a pause. A leader whose assignor keeps failing leaves
+    /// for that long, so that another member can lead.
+    fn judge(&mut self, usable: bool, others_could_lead: bool, term: &mut Term) {
+        if usable {
+            self.failed_plans = 0;
+            self.penalty.reset();
+            return self.shared.lock().clear(&Source::Rebalance);
+        }
+        let at = Instant::now() + self.penalty.next();
+        self.failed_plans += 1;
+        if others_could_lead && self.failed_plans > 1 {
+            tracing::warn!("stepping down as the group's leader, since the assignor keeps failing");
+            self.away_until = Some(at);
+            self.shared.lock().step_down();
+        } else {
+            term.rejoin.get_or_insert((at, "the last assignment was unusable"));
+        }
+    }
+}

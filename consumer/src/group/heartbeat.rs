@@ -1,0 +1,114 @@
+//! Heartbeats of the classic protocol.
+
+use std::sync::Arc;
+
+use ottla_protocol::{ApiKey, ErrorCode, messages::HeartbeatRequest};
+use tokio::time::{Instant, timeout_at};
+
+use super::membership::{Over, lose, note, reject};
+use crate::{
+    coordinator::Coordinator,
+    net::Backoff,
+    reaction::Reaction,
+    shared::Shared,
+    state::{Identity, Source},
+};
+
+/// Why heartbeats stopped.
+pub(super) enum Halt {
+    Rebalancing,
+    Over(Over),
+}
+
+pub(super) struct Heart {
+    shared: Arc<Shared>,
+    pub(super) coordinator: Coordinator,
+    due: Instant,
+    /// The coordinator has said that it does not know the member id.
+    pub(super) disowned: bool,
+    backoff: Backoff,
+}
+
+impl Heart {
+    pub(super) fn new(shared: &Arc<Shared>, purpose: &'static str) -> Self {
+        let (coordinator, backoff) = (Coordinator::new(shared, purpose), shared.dialer.backoff());
+        Self {
+            shared: Arc::clone(shared),
+            coordinator,
+            due: Instant::now(),
+            disowned: false,
+            backoff,
+        }
+    }
+
+    /// Another request has just shown the member to be alive.
+    pub(super) fn rest(&mut self) {
+        self.due = Instant::now() + self.shared.settings.heartbeat_interval;
+    }
+
+    /// Beats until the coordinator has news. Cancel-safe.
+    ///
+    /// With `joining`, a join may have moved the generation without the member knowing yet.
+    pub(super) async fn beat(&mut self, identity: &Identity, joining: bool) -> Halt {
+        let shared = Arc::clone(&self.shared);
+        let settings = &shared.settings;
+        let request = HeartbeatRequest {
+            group_id: shared.group_id(),
+            generation_id: identity.generation,
+            member_id: identity.member_id.clone(),
+            group_instance_id: settings.group_instance_id.clone(),
+        };
+        loop {
+            let asked = shared.until(|state| state.take_heartbeat_request().then_some(()));
+            let _ = timeout_at(self.due, asked).await;
+            self.rest();
+            let reply = self.coordinator.call_within(&request, settings.session_timeout / 2).await;
+            let setback = match reply.map(|reply| reply.error_code) {
+                Ok(code @ (ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS)) => {
+                    self.backoff.reset();
+                    let mut state = shared.lock();
+                    state.renew_session(settings.session_timeout, Instant::now());
+                    state.clear(&Source::Coordinator);
+                    if code.is_ok() {
+                        continue;
+                    }
+                    return Halt::Rebalancing;
+                }
+                Ok(ErrorCode::ILLEGAL_GENERATION) if joining => continue,
+                Ok(code) => match Reaction::to(ApiKey::Heartbeat, code) {
+                    Reaction::Lost => {
+                        self.disowned = code == ErrorCode::UNKNOWN_MEMBER_ID;
+                        return Halt::Over(lose(&shared, code));
+                    }
+                    Reaction::Fatal => return Halt::Over(reject(&shared, code, None)),
+                    _ => self.coordinator.refusal(ApiKey::Heartbeat, code, None),
+                },
+                Err(setback) => setback,
+            };
+            note(&shared, setback);
+            self.due = Instant::now() + self.backoff.next().min(settings.heartbeat_interval);
+        }
+    }
+
+    /// Keeps the session alive while `work` runs, through the rebalance that is under way.
+    pub(super) async fn during<T>(
+        &mut self,
+        identity: Option<&Identity>,
+        joining: bool,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Over> {
+        let Some(identity) = identity else { return Ok(work.await) };
+        let beats = async {
+            loop {
+                if let Halt::Over(over) = self.beat(identity, joining).await {
+                    return over;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            value = work => Ok(value),
+            over = beats => Err(over),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The group task. Both protocols sit behind [`Membership`], and nothing else tells them apart.
+
+mod classic;
+mod heartbeat;
+mod leader;
+mod membership;
+mod next_gen;
+mod target;
+
+use std::{convert::Infallible, sync::Arc};
+
+use tokio::time::{Instant, sleep_until};
+
+use self::{classic::Classic, membership::Membership, next_gen::NextGen};
+use crate::{config::GroupProtocol, shared::Shared, state::Order};
+
+pub(crate) async fn run(shared: Arc<Shared>) -> Infallible {
+    match shared.settings.group_protocol {
+        GroupProtocol::Classic => obey(&shared, Classic::new(&shared)).await,
+        GroupProtocol::Consumer => obey(&shared, NextGen::new(&shared)).await,
+    }
+}
+
+async fn obey(shared: &Shared, mut membership: impl Membership) -> Infallible {
+    let mut backoff = shared.dialer.backoff();
+    let mut not_before = None;
+    loop {
+        match shared
+            .wait(&shared.signals.control, |state, now| state.next_order(now).ok_or(None))
+            .await
+        {
+            Order::Leave => {
+                membership.leave().await;
+                shared.lock().has_left();
+            }
+            Order::Join => {
+                let keep = async {
+                    if let Some(at) = not_before {
+                        sleep_until(at).await;
+                    }
+                    let began = Instant::now();
+                    membership.keep().await;
+                    began
+                };
+                // A coordinator that drops the member at once must not cause a tight loop.
+                not_before = tokio::select! {
+                    biased;
+                    () = shared.until(|state| state.membership_is_over().then_some(())) => None,
+                    began = keep => Some(began + backoff.next()),
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! The part of a consumer that other tasks and rebalance callbacks may use.
+
+use std::{
+    borrow::Borrow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use ottla_assignor::{Partitions, RebalanceProtocol};
+use ottla_protocol::TopicPartition;
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    brokers::{EARLIEST, LATEST},
+    config::GroupProtocol,
+    error::{Cause, Error},
+    lookup::Lookups,
+    offset::{CommitOffset, TimedOffset},
+    shared::Shared,
+    state::{Draft, Issuer, Reset, State},
+    stats::{GroupMetadata, Stats},
+};
+
+/// Collects before any lock is taken, since the caller's iterator may call the consumer.
+pub(crate) fn collect(partitions: impl IntoIterator<Item: Borrow<TopicPartition>>) -> Partitions {
+    partitions.into_iter().map(|partition| partition.borrow().clone()).collect()
+}
+
+pub(crate) fn collect_pairs<T>(
+    pairs: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Into<T>)>,
+) -> BTreeMap<TopicPartition, T> {
+    pairs.into_iter().map(|(name, value)| (name.borrow().clone(), value.into())).collect()
+}
+
+/// Steers a [`Consumer`](crate::Consumer) from another task, or from a rebalance callback.
+///
+/// It is cheap to clone, and its calls wake a waiting `poll`. It cannot poll, it runs no callback,
+/// and **its commits mark no record done**. Once the consumer is gone, its calls give
+/// [`Error::Closed`].
+///
+/// Calls that take partitions take any collection or iterator of them, owned or borrowed. An empty
+/// one means nothing, not everything. Async calls give up after `default.api.timeout.ms`.
+#[derive(Clone)]
+pub struct ConsumerHandle {
+    lookups: Lookups,
+}
+
+impl ConsumerHandle {
+    pub(crate) fn new(lookups: Lookups) -> Self {
+        Self { lookups }
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        self.lookups.shared()
+    }
+
+    /// The topics that are subscribed to, or that the pattern matches at present.
+    pub fn subscription(&self) -> BTreeSet<String> {
+        self.shared().lock().subscription().topics().cloned().unwrap_or_default()
+    }
+
+    /// The partitions that the application has. In a group, this changes only inside a call that
+    /// runs callbacks.
+    pub fn assignment(&self) -> Partitions {
+        self.shared().lock().assignment()
+    }
+
+    /// Whether the assignment has been lost, so that other members may have it already and no commit
+    /// is accepted. It stays true until the revoke or lost callback has returned.
+    pub fn assignment_lost(&self) -> bool {
+        self.shared().lock().assignment_lost()
+    }
+
+    /// Cooperative if every configured assignor is, and under `group.protocol=consumer`.
+    pub fn rebalance_protocol(&self) -> RebalanceProtocol {
+        self.shared().settings.rebalance_protocol()
+    }
+
+    /// Starts a rebalance, for example because a custom assignor's user data has changed.
+    ///
+    /// Under `group.protocol=consumer` the broker rebalances whenever that would change anything,
+    /// and this does nothing.
+    #[doc(alias = "enforceRebalance", alias = "enforce_rebalance")]
+    pub fn request_rebalance(&self) -> Result<(), Error> {
+        let mut state = self.shared().lock();
+        state.check_open()?;
+        if !state.subscription().needs_group() {
+            return Err(Error::usage(
+                "only a member can ask for a rebalance; call `subscribe` first",
+            ));
+        }
+        if self.shared().settings.group_protocol == GroupProtocol::Classic {
+            state.request_rebalance("the application asked for it");
+        }
+        Ok(())
+    }
+
+    /// What a transactional producer needs to commit offsets in this member's name. `None` without
+    /// a `group.id`, and before the first join.
+    ///
+    /// After a loss it keeps the old generation, so the coordinator refuses such a commit.
+    pub fn group_metadata(&self) -> Option<GroupMetadata> {
+        self.shared().lock().group_metadata()
+    }
+
+    /// Lag, positions, commits and counters. It asks no broker, and works while `poll` runs.
+    pub fn stats(&self) -> Stats {
+        let counters = self.shared().dialer.counters();
+        let (received, sent) =
+            (counters.bytes_received.load(Relaxed), counters.bytes_sent.load(Relaxed));
+        self.shared().lock().stats(received, sent, Instant::now())
+    }
+
+    /// Stops delivery from partitions until they are resumed or revoked. Their positions stay.
+    ///
+    /// Fails whole if one is not assigned.
+    pub fn pause(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let partitions = collect(partitions);
+        self.shared().lock().set_paused(&partitions, true)
+    }
+
+    /// Undoes [`pause`](Self::pause). Fails whole if a partition is not assigned.
+    pub fn resume(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let partitions = collect(partitions);
+        self.shared().lock().set_paused(&partitions, false)
+    }
+
+    /// The assigned partitions that are paused.
+    pub fn paused(&self) -> Partitions {
+        self.shared().lock().paused()
+    }
+
+    /// Makes `offset` the next to be delivered from an assigned partition, and its commit point.
+    /// Acks of records delivered earlier no longer count.
+    pub fn seek(&self, partition: &TopicPartition, offset: i64) -> Result<(), Error> {
+        self.shared().lock().seek(partition, offset)
+    }
+
+    /// Seeks to the start of each log. Fails whole if a partition is not assigned.
+    pub fn seek_to_beginning(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let partitions = collect(partitions);
+        self.shared().lock().seek_to(&partitions, Reset::Earliest)
+    }
+
+    /// Seeks to the end of each log. Fails whole if a partition is not assigned.
+    ///
+    /// The end is looked up in the background; await [`position`](Self::position) to be sure that
+    /// records written from then on are delivered.
+    pub fn seek_to_end(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let partitions = collect(partitions);
+        self.shared().lock().seek_to(&partitions, Reset::Latest)
+    }
+
+    /// The offset of the next record to be delivered from an assigned partition. Cancel-safe.
+    pub async fn position(&self, partition: &TopicPartition) -> Result<i64, Error> {
+        let shared = self.shared();
+        let limit = shared.settings.api_timeout;
+        let position = timeout(limit, shared.until(|state| state.position(partition))).await;
+        position.unwrap_or_else(|_| {
+            let cause = shared.lock().root_cause().map(Cause::new);
+            Err(Error::Timeout { call: "position", limit, cause })
+        })
+    }
+
+    /// Commits what is done in every assigned partition.
+    ///
+    /// Cancel-safe: once polled, the commit goes on in its order, and only its outcome is lost.
+    pub async fn commit(&self) -> Result<(), Error> {
+        self.commit_drafts(|state, now| state.draft_progress(None, false, now)).await
+    }
+
+    /// Commits what is done in some partitions. Fails whole if one is not assigned.
+    ///
+    /// Cancel-safe, as [`commit`](Self::commit) is.
+    pub async fn commit_partitions(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let partitions = Some(collect(partitions));
+        self.commit_drafts(|state, now| state.draft_progress(partitions, false, now)).await
+    }
+
+    /// Commits the given offsets, each that of the **next** record to read, whatever is done.
+    /// A member's commit fails whole if a partition is not assigned.
+    ///
+    /// Cancel-safe, as [`commit`](Self::commit) is.
+    pub async fn commit_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Into<CommitOffset>)>,
+    ) -> Result<(), Error> {
+        let offsets = collect_pairs(offsets);
+        self.commit_drafts(|state, _| state.draft_offsets(offsets)).await
+    }
+
+    /// Issues a [`commit`](Self::commit) and does not wait for it. A failure comes out of `poll`,
+    /// `unsubscribe` or `close`.
+    #[doc(alias = "commitAsync", alias = "commit_async")]
+    pub fn commit_nowait(&self) -> Result<(), Error> {
+        self.issue_drafts(|state, now| state.draft_progress(None, false, now))
+    }
+
+    /// Issues a [`commit_offsets`](Self::commit_offsets) and does not wait for it. A failure comes
+    /// out of `poll`, `unsubscribe` or `close`.
+    pub fn commit_offsets_nowait(
+        &self,
+        offsets: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Into<CommitOffset>)>,
+    ) -> Result<(), Error> {
+        let offsets = collect_pairs(offsets);
+        self.issue_drafts(|state, _| state.draft_offsets(offsets))
+    }
+
+    /// Drafting and queueing share one lock, which is what puts commits in order.
+    pub(crate) async fn commit_drafts(
+        &self,
+        draft: impl FnOnce(&mut State, Instant) -> Result<Vec<Draft>, Error>,
+    ) -> Result<(), Error> {
+        let shared = self.shared();
+        let mut ticket = {
+            let (mut state, now) = (shared.lock(), Instant::now());
+            let drafts = draft(&mut state, now)?;
+            state.submit_and_wait(drafts, now)
+        };
+        let outcome = match timeout(shared.settings.api_timeout, &mut ticket.outcome).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                shared.lock().give_up_commit(ticket.id);
+                ticket.outcome.await
+            }
+        };
+        match outcome.map_err(|_| Error::Closed)? {
+            failures if failures.is_empty() => Ok(()),
+            failures => Err(Error::Commit { group: shared.group_id(), failures }),
+        }
+    }
+
+    pub(crate) fn issue_drafts(
+        &self,
+        draft: impl FnOnce(&mut State, Instant) -> Result<Vec<Draft>, Error>,
+    ) -> Result<(), Error> {
+        let (mut state, now) = (self.shared().lock(), Instant::now());
+        let drafts = draft(&mut state, now)?;
+        state.submit(drafts, Issuer::Unattended, now);
+        Ok(())
+    }
+
+    /// Waits for the tracked records of assigned partitions to be acked, for up to
+    /// `ack.drain.timeout.ms`, and returns how many are still running.
+    ///
+    /// A revoke drains by itself after the callback. Call this inside the callback to commit by
+    /// hand after the drain. Lost partitions are not waited for. Cancel-safe.
+    pub async fn drain(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<usize, Error> {
+        let (shared, partitions) = (self.shared(), collect(partitions));
+        let deadline = shared.lock().begin_drain(&partitions, Instant::now())?;
+        let drained = |state: &mut State, now| match state.running_records(&partitions, now) {
+            1.. if now < deadline => Err(Some(deadline)),
+            running => Ok(running),
+        };
+        Ok(shared.wait(&shared.signals.control, drained).await)
+    }
+
+    /// The group's offsets for any partitions, after the commits issued so far. A partition without
+    /// one is left out. Cancel-safe.
+    pub async fn committed(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<BTreeMap<TopicPartition, CommitOffset>, Error> {
+        self.lookups.committed(collect(partitions)).await
+    }
+
+    /// The first offset of any partitions. Cancel-safe.
+    #[doc(alias = "fetch_watermarks")]
+    pub async fn beginning_offsets(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        self.log_ends("beginning_offsets", collect(partitions), EARLIEST).await
+    }
+
+    /// The offset after the last readable record of any partitions: the last stable offset under
+    /// `read_committed`, and otherwise the high watermark. Cancel-safe.
+    #[doc(alias = "fetch_watermarks")]
+    pub async fn end_offsets(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        self.log_ends("end_offsets", collect(partitions), LATEST).await
+    }
+
+    async fn log_ends(
+        &self,
+        call: &'static str,
+        partitions: Partitions,
+        end: i64,
+    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        let ends = partitions.into_iter().map(|name| (name, end)).collect();
+        let found = self.lookups.list_offsets(call, ends).await?;
+        Ok(found.into_iter().map(|(name, found)| (name, found.offset())).collect())
+    }
+
+    /// The first record at or after a time, in milliseconds since the Unix epoch, in any
+    /// partitions. A partition without such a record is left out. Cancel-safe.
+    pub async fn offsets_for_times(
+        &self,
+        timestamps: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Borrow<i64>)>,
+    ) -> Result<BTreeMap<TopicPartition, TimedOffset>, Error> {
+        let timestamps: BTreeMap<_, i64> = timestamps
+            .into_iter()
+            .map(|(name, at)| (name.borrow().clone(), *at.borrow()))
+            .collect();
+        if let Some((name, at)) = timestamps.iter().find(|(_, at)| **at < 0) {
+            return Err(Error::usage(format!(
+                "timestamp {at} for {name} is negative; `beginning_offsets` and `end_offsets` give \
+                 the ends of a log"
+            )));
+        }
+        self.lookups.list_offsets("offsets_for_times", timestamps).await
+    }
+
+    /// A topic's partitions, from fresh metadata. Cancel-safe.
+    #[doc(alias = "fetch_metadata")]
+    pub async fn partitions_for(&self, topic: impl AsRef<str>) -> Result<Partitions, Error> {
+        let topic = topic.as_ref().to_owned();
+        self.lookups.partitions_for(&topic).await
+    }
+}
+
+impl fmt::Debug for ConsumerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = &self.shared().settings;
+        f.debug_struct("ConsumerHandle")
+            .field("client_id", &settings.client_id)
+            .field("group_id", &settings.group_id)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,173 @@
+//! The application's questions to brokers, retried up to `default.api.timeout.ms`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ottla_assignor::Partitions;
+use ottla_protocol::TopicPartition;
+use tokio::{
+    runtime,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    brokers::{Brokers, Query},
+    cluster::{NodeId, believe},
+    error::{Cause, Error},
+    offset::{CommitOffset, TimedOffset},
+    reaction::Setback,
+    shared::Shared,
+    wire::check_topic,
+};
+
+#[derive(Clone)]
+pub(crate) struct Lookups {
+    brokers: Arc<Brokers>,
+    runtime: runtime::Handle,
+}
+
+impl Lookups {
+    pub(crate) fn new(brokers: Arc<Brokers>) -> Self {
+        Self { brokers, runtime: runtime::Handle::current() }
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.brokers.shared
+    }
+
+    pub(crate) async fn committed(
+        &self,
+        names: Partitions,
+    ) -> Result<BTreeMap<TopicPartition, CommitOffset>, Error> {
+        if self.shared().settings.group_id.is_none() {
+            return Err(Error::usage("committed offsets belong to a group; set `group.id`"));
+        }
+        names.by_topic().try_for_each(|(topic, _)| check_topic(topic))?;
+        self.retry("committed", move |brokers| committed(brokers, names.clone())).await
+    }
+
+    pub(crate) async fn list_offsets(
+        &self,
+        call: &'static str,
+        timestamps: BTreeMap<TopicPartition, i64>,
+    ) -> Result<BTreeMap<TopicPartition, TimedOffset>, Error> {
+        let mut topics: Vec<_> = timestamps.keys().map(TopicPartition::topic).collect();
+        topics.dedup();
+        topics.iter().copied().try_for_each(check_topic)?;
+        let _interest = self.shared().follow_topics(topics.into_iter().map(Into::into).collect());
+        let since = Instant::now();
+        self.retry(call, move |brokers| list_offsets(brokers, timestamps.clone(), since)).await
+    }
+
+    pub(crate) async fn partitions_for(&self, topic: &str) -> Result<Partitions, Error> {
+        check_topic(topic)?;
+        let _interest = self.shared().follow_topics(vec![topic.to_owned()]);
+        let topic = Arc::<str>::from(topic);
+        self.retry("partitions_for", move |brokers| partitions_for(brokers, topic.clone())).await
+    }
+
+    /// Runs the attempts on a task, which ends when the caller is cancelled.
+    async fn retry<T: Send + 'static, F: Future<Output = Result<T, Setback>> + Send>(
+        &self,
+        call: &'static str,
+        attempt: impl Fn(Arc<Brokers>) -> F + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        let brokers = Arc::clone(&self.brokers);
+        let attempts = async move {
+            let shared = &brokers.shared;
+            let (limit, mut backoff) = (shared.settings.api_timeout, shared.dialer.backoff());
+            let mut cause = None;
+            let attempts = async {
+                loop {
+                    match attempt(Arc::clone(&brokers)).await {
+                        Err(Setback::Passing(error)) => cause = Some(error),
+                        outcome => return outcome.map_err(Setback::into_error),
+                    }
+                    sleep(backoff.next()).await;
+                }
+            };
+            timeout(limit, attempts).await.unwrap_or_else(|_| {
+                let cause = cause.or_else(|| shared.lock().root_cause()).map(Cause::new);
+                Err(Error::Timeout { call, limit, cause })
+            })
+        };
+        let mut task = JoinSet::new();
+        task.spawn_on(attempts, &self.runtime);
+        tokio::select! {
+            biased;
+            closed = self.shared().until(|state| state.check_open().err()) => Err(closed),
+            Some(outcome) = task.join_next() => outcome.unwrap_or_else(|error| {
+                Err(Error::Internal { task: "look-up", cause: Cause::new(error) })
+            }),
+        }
+    }
+}
+
+async fn committed(
+    brokers: Arc<Brokers>,
+    names: Partitions,
+) -> Result<BTreeMap<TopicPartition, CommitOffset>, Setback> {
+    let mut offsets = BTreeMap::new();
+    if !names.is_empty() {
+        brokers.shared.until(|state| state.commits_are_sent(&names).then_some(())).await;
+        let answers = brokers.committed(&names).await?;
+        for name in names {
+            offsets.extend(answers.get(&name)?.map(|offset| (name, offset)));
+        }
+    }
+    Ok(offsets)
+}
+
+async fn list_offsets(
+    brokers: Arc<Brokers>,
+    timestamps: BTreeMap<TopicPartition, i64>,
+    since: Instant,
+) -> Result<BTreeMap<TopicPartition, TimedOffset>, Setback> {
+    let shared = &brokers.shared;
+    let locate = || {
+        let state = shared.lock();
+        let mut queries = BTreeMap::<NodeId, Vec<_>>::new();
+        for (name, &what) in &timestamps {
+            let (node, leader) = state.cluster.locate(name)?;
+            let query = Query { name: name.clone(), leader_epoch: leader.epoch, what };
+            queries.entry(node).or_default().push(query);
+        }
+        Ok(queries)
+    };
+    let queries = match locate() {
+        Ok(queries) => queries,
+        Err(_) => {
+            shared.refresh_metadata().await;
+            locate().map_err(|setback| believe(setback, since, Instant::now()))?
+        }
+    };
+
+    let mut requests = JoinSet::new();
+    for (node, queries) in queries {
+        let brokers = Arc::clone(&brokers);
+        requests.spawn(async move {
+            let answers = brokers.list_offsets(node, &queries).await?;
+            let found =
+                queries.into_iter().map(|query| Ok((answers.get(&query.name)?, query.name)));
+            found.collect::<Result<Vec<_>, Setback>>()
+        });
+    }
+    let mut offsets = BTreeMap::new();
+    for found in requests.join_all().await {
+        let found = found.inspect_err(|_| _ = shared.lock().request_refresh())?;
+        offsets.extend(found.into_iter().filter_map(|(offset, name)| Some((name, offset?))));
+    }
+    Ok(offsets)
+}
+
+async fn partitions_for(brokers: Arc<Brokers>, name: Arc<str>) -> Result<Partitions, Setback> {
+    brokers.shared.refresh_metadata().await;
+    let topic = brokers.shared.lock().cluster.topics.get(&name).cloned().unwrap_or_default();
+    match topic.setback(&name) {
+        Some(setback) => Err(setback),
+        None => {
+            Ok(topic.partitions.keys().map(|n| TopicPartition::new(name.clone(), *n)).collect())
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The offsets that applications commit and look up.
+
+use std::borrow::Borrow;
+
+use ottla_protocol::TopicPartition;
+
+/// A partition's entry in its group: the offset of the **next** record to read.
+///
+/// A bare `i64` converts into one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "OffsetAndMetadata")]
+pub struct CommitOffset {
+    offset: i64,
+    leader_epoch: Option<i32>,
+    metadata: String,
+}
+
+impl CommitOffset {
+    /// An offset without metadata. To commit a record, pass its offset plus one.
+    pub fn new(offset: i64) -> Self {
+        Self { offset, leader_epoch: None, metadata: String::new() }
+    }
+
+    /// Stores text with the offset. Brokers take 4,096 characters by default.
+    #[must_use]
+    pub fn with_metadata(mut self, metadata: impl Into<String>) -> Self {
+        self.metadata = metadata.into();
+        self
+    }
+
+    /// Sets the leader epoch of the last record read, which lets the next owner detect a truncated
+    /// log. The consumer fills it in for records that it delivered itself.
+    #[must_use]
+    pub fn with_leader_epoch(mut self, leader_epoch: impl Into<Option<i32>>) -> Self {
+        self.leader_epoch = leader_epoch.into().filter(|epoch| *epoch >= 0);
+        self
+    }
+
+    /// The offset of the next record to read.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// The leader epoch of the record before it, if known.
+    pub fn leader_epoch(&self) -> Option<i32> {
+        self.leader_epoch
+    }
+
+    /// The text stored with the offset, which is empty if there is none.
+    pub fn metadata(&self) -> &str {
+        &self.metadata
+    }
+}
+
+impl From<i64> for CommitOffset {
+    fn from(offset: i64) -> Self {
+        Self::new(offset)
+    }
+}
+
+impl From<&i64> for CommitOffset {
+    fn from(offset: &i64) -> Self {
+        Self::new(*offset)
+    }
+}
+
+impl From<&Self> for CommitOffset {
+    fn from(offset: &Self) -> Self {
+        offset.clone()
+    }
+}
+
+/// The first record at or after a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "OffsetAndTimestamp")]
+pub struct TimedOffset {
+    pub(crate) offset: i64,
+    pub(crate) timestamp: i64,
+}
+
+impl TimedOffset {
+    /// The record's offset.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// The record's timestamp, in milliseconds since the Unix epoch.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+}
+
+/// A partition to assign, and where to start it.
+///
+/// It converts from a partition, which starts at its committed offset, and from a pair of a
+/// partition and an `i64` or `Option<i64>`. So a set, a list of pairs and a map can all be assigned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionStart {
+    pub(crate) partition: TopicPartition,
+    pub(crate) offset: Option<i64>,
+}
+
+impl From<TopicPartition> for PartitionStart {
+    fn from(partition: TopicPartition) -> Self {
+        Self { partition, offset: None }
+    }
+}
+
+impl From<&TopicPartition> for PartitionStart {
+    fn from(partition: &TopicPartition) -> Self {
+        partition.clone().into()
+    }
+}
+
+impl<P: Borrow<TopicPartition>> From<(P, Option<i64>)> for PartitionStart {
+    fn from((partition, offset): (P, Option<i64>)) -> Self {
+        Self { partition: partition.borrow().clone(), offset }
+    }
+}
+
+impl<P: Borrow<TopicPartition>> From<(P, i64)> for PartitionStart {
+    fn from((partition, offset): (P, i64)) -> Self {
+        (partition, Some(offset)).into()
+    }
+}
+
+impl<P: Borrow<TopicPartition>> From<(P, &i64)> for PartitionStart {
+    fn from((partition, offset): (P, &i64)) -> Self {
+        (partition, Some(*offset)).into()
+    }
+}

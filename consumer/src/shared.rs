@@ -1,0 +1,167 @@
+//! The lock around the [`State`], and the means to wait for it to change.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use ottla_protocol::records::Decoder;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    config::Settings,
+    error::Error,
+    net::Dialer,
+    state::{State, Wake},
+};
+
+/// One for each kind of [`Wake`].
+#[derive(Default)]
+pub(crate) struct Signals {
+    /// Has one waiter at most, and remembers a wake-up that finds none.
+    pub(crate) poll: Notify,
+    pub(crate) control: Notify,
+    pub(crate) fetchers: Notify,
+    pub(crate) decoders: Notify,
+}
+
+pub(crate) struct Shared {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) dialer: Dialer,
+    pub(crate) signals: Signals,
+    /// Never held across an await, decoding or application code.
+    state: Mutex<State>,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings) -> Result<Arc<Self>, Error> {
+        let settings = Arc::new(settings);
+        Ok(Arc::new(Self {
+            dialer: Dialer::new(Arc::clone(&settings))?,
+            signals: Signals::default(),
+            state: Mutex::new(State::new(Arc::clone(&settings), Instant::now())),
+            settings,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        // A task that panics fails the consumer, and it takes the lock to do so.
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        Locked { state, waker: WakeOnDrop { signals: &self.signals, wake: Wake::default() } }
+    }
+
+    /// Waits until `check` gives a value. Its error says when to check again without a signal.
+    pub(crate) async fn wait<T>(
+        &self,
+        signal: &Notify,
+        mut check: impl FnMut(&mut State, Instant) -> Result<T, Option<Instant>>,
+    ) -> T {
+        loop {
+            // Made before the check, so that it sees every signal after it.
+            let signalled = signal.notified();
+            let outcome = check(&mut self.lock(), Instant::now());
+            match outcome {
+                Ok(value) => return value,
+                Err(Some(deadline)) => drop(timeout_at(deadline, signalled).await),
+                Err(None) => signalled.await,
+            }
+        }
+    }
+
+    /// Waits for a condition on groups, commits, positions or metadata.
+    pub(crate) async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        self.wait(&self.signals.control, |state, _| check(state).ok_or(None)).await
+    }
+
+    /// Waits for the answer to a metadata request that is sent after this call.
+    pub(crate) async fn refresh_metadata(&self) {
+        let id = self.lock().request_refresh_now();
+        self.until(|state| state.has_refreshed(id).then_some(())).await;
+    }
+
+    /// Keeps `topics` in the metadata for as long as the result lives.
+    pub(crate) fn follow_topics(self: &Arc<Self>, topics: Vec<String>) -> Interest {
+        let mut state = self.lock();
+        topics.iter().for_each(|topic| state.add_interest(topic));
+        Interest { shared: Arc::clone(self), topics }
+    }
+
+    pub(crate) fn decoder(&self) -> Decoder {
+        Decoder::new()
+            .check_crcs(self.settings.check_crcs)
+            .max_decompressed_bytes(self.settings.max_decompressed_bytes)
+            .buffer_pool(self.dialer.pool())
+    }
+
+    pub(crate) fn group_id(&self) -> String {
+        self.settings.group_id.clone().unwrap_or_default()
+    }
+}
+
+pub(crate) struct Interest {
+    shared: Arc<Shared>,
+    pub(crate) topics: Vec<String>,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        self.topics.iter().for_each(|topic| state.remove_interest(topic));
+    }
+}
+
+/// The locked state. Dropping it unlocks, and then wakes whomever the changes concern.
+pub(crate) struct Locked<'a> {
+    state: MutexGuard<'a, State>,
+    waker: WakeOnDrop<'a>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.waker.wake = std::mem::take(&mut self.state.wake);
+    }
+}
+
+struct WakeOnDrop<'a> {
+    signals: &'a Signals,
+    wake: Wake,
+}
+
+impl Drop for WakeOnDrop<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.wake.poll {
+            self.signals.poll.notify_one();
+        }
+        if self.wake.control {
+            self.signals.control.notify_waiters();
+        }
+        if self.wake.fetchers {
+            self.signals.fetchers.notify_waiters();
+        }
+        if self.wake.decoders {
+            self.signals.decoders.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,408 @@
+//! What to commit, and what the coordinator's answers mean.
+
+use std::collections::BTreeMap;
+
+use ottla_assignor::Partitions;
+use ottla_protocol::{ApiKey, ErrorCode, TopicPartition};
+use tokio::time::Instant;
+
+use super::{
+    Identity, Source, State, Subscription,
+    commit_queue::{CallerId, Entry, Failures, Issuer, Ticket},
+    partition::{Claim, Partition},
+    steering::check_offset,
+};
+use crate::{
+    error::{Cause, CommitFailure, Error},
+    finished::Base,
+    offset::CommitOffset,
+    reaction::{Reaction, Setback},
+};
+
+/// The wire's limit on a string. Brokers have a lower one of their own.
+const MAX_METADATA_BYTES: usize = i16::MAX as usize;
+
+/// One request's worth of commits.
+#[derive(Debug)]
+pub(crate) struct CommitBatch {
+    /// `None` for a consumer that is not a member.
+    pub(crate) identity: Option<Identity>,
+    pub(crate) offsets: Vec<(TopicPartition, CommitOffset)>,
+}
+
+/// An offset that is about to be committed.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    name: TopicPartition,
+    offset: CommitOffset,
+    metadata_is_optional: bool,
+}
+
+/// Failures that no caller waits for, by how they are reported.
+#[derive(Default)]
+struct Unheard {
+    unattended: Failures,
+    timer: Failures,
+}
+
+impl State {
+    fn check_group(&self) -> Result<(), Error> {
+        self.check_open()?;
+        match (&self.fatal, &self.settings.group_id) {
+            (Some(error), _) => Err(error.clone()),
+            (None, None) => Err(Error::usage("committing needs a `group.id`")),
+            (None, Some(_)) => Ok(()),
+        }
+    }
+
+    pub(super) fn commit_point(&self, partition: &Partition) -> Option<i64> {
+        let progress = partition.progress.as_ref()?;
+        Some(progress.commit_point(self.delivery.round, self.ledgers.get(progress.lease)))
+    }
+
+    /// The commit that says how much of a partition is done. `None` while it has no position.
+    fn draft(&self, name: &TopicPartition) -> Option<Draft> {
+        let partition = self.partitions.get(name)?;
+        let (progress, point) = (partition.progress.as_ref()?, self.commit_point(partition)?);
+        let mut draft = Draft {
+            name: name.clone(),
+            offset: CommitOffset::new(point).with_leader_epoch(progress.epoch_before(point)),
+            metadata_is_optional: false,
+        };
+        if let Some(annotated) = partition.annotated.as_ref().filter(|own| own.offset() == point) {
+            draft.offset = annotated.clone();
+        } else if self.settings.commit_finished_offsets {
+            let topic_id = partition.route.incarnation.unwrap_or_default().id;
+            let ledger = self.ledgers.get(progress.lease);
+            if let Some(finished) = progress.finished_beyond(point, ledger, topic_id) {
+                let base = Base { partition: name.partition(), offset: point };
+                draft.offset = draft.offset.with_metadata(finished.encode(base));
+                draft.metadata_is_optional = true;
+            }
+        }
+        Some(draft)
+    }
+
+    /// Drafts what is done in `names`, or in the whole assignment. With `mark_done`, that includes
+    /// every untracked record of theirs that was handed out.
+    pub(crate) fn draft_progress(
+        &mut self,
+        names: Option<Partitions>,
+        mark_done: bool,
+        now: Instant,
+    ) -> Result<Vec<Draft>, Error> {
+        self.check_group()?;
+        self.check_assigned(names.iter().flatten())?;
+        let names = names.unwrap_or_else(|| self.assignment());
+        self.settle_acks(now);
+        if mark_done {
+            for name in &names {
+                if let Some(progress) =
+                    self.partitions.get_mut(name).and_then(|p| p.progress.as_mut())
+                {
+                    progress.mark_done();
+                }
+            }
+        }
+        Ok(names.iter().filter_map(|name| self.draft(name)).collect())
+    }
+
+    /// Drafts offsets of the application's own choosing.
+    pub(crate) fn draft_offsets(
+        &mut self,
+        offsets: BTreeMap<TopicPartition, CommitOffset>,
+    ) -> Result<Vec<Draft>, Error> {
+        self.check_group()?;
+        if !matches!(self.subscription, Subscription::None | Subscription::Manual)
+            || self.member.leaving
+        {
+            self.check_assigned(offsets.keys())?;
+        }
+        for (name, offset) in &offsets {
+            check_offset(name, offset.offset())?;
+            if offset.metadata().len() > MAX_METADATA_BYTES {
+                let refused = CommitFailure::Refused(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+                return Err(self.commit_error(Failures::from([(name.clone(), refused)])));
+            }
+        }
+        let drafts = offsets.into_iter().map(|(name, mut offset)| {
+            if let Some(partition) = self.partitions.get_mut(&name) {
+                let read =
+                    partition.progress.as_ref().and_then(|p| p.epoch_before(offset.offset()));
+                let epoch = offset.leader_epoch().or(read);
+                offset = offset.with_leader_epoch(epoch);
+                partition.annotated = (!offset.metadata().is_empty()).then(|| offset.clone());
+            }
+            Draft { name, offset, metadata_is_optional: false }
+        });
+        Ok(drafts.collect())
+    }
+
+    pub(crate) fn submit_and_wait(&mut self, drafts: Vec<Draft>, now: Instant) -> Ticket {
+        let ticket = self.commits.ticket(drafts.len());
+        self.submit(drafts, Issuer::Caller(ticket.id), now);
+        ticket
+    }
+
+    pub(crate) fn submit(&mut self, drafts: Vec<Draft>, issuer: Issuer, now: Instant) {
+        self.check_liveness(now);
+        let deadline = now + self.settings.api_timeout;
+        let mut lost = Vec::new();
+        for Draft { name, offset, metadata_is_optional } in drafts {
+            if let Some(partition) = self.partitions.get_mut(&name) {
+                lost.extend((partition.claim == Claim::Lost).then(|| name.clone()));
+            }
+            let entry = Entry { offset, metadata_is_optional, deadline, issuers: vec![issuer] };
+            self.commits.submit(name, entry);
+            self.wake.control = true;
+        }
+        self.void_commits(&lost);
+    }
+
+    /// Commits the partitions of `names` that the coordinator does not have right already.
+    pub(super) fn commit_changed(
+        &mut self,
+        names: &[TopicPartition],
+        issuer: Issuer,
+        now: Instant,
+    ) {
+        self.settle_acks(now);
+        // The offsets of a group without members expire unless they are written again.
+        let always = issuer == Issuer::Timer && !self.is_member();
+        let changed = |draft: &Draft| {
+            let stored = self.partitions.get(&draft.name).and_then(|p| p.committed.as_ref());
+            let same = stored.is_some_and(|stored| {
+                stored.offset() == draft.offset.offset()
+                    && ["", stored.metadata()].contains(&draft.offset.metadata())
+            });
+            always || !same || self.commits.holds(&draft.name)
+        };
+        let drafts = names.iter().filter_map(|name| self.draft(name)).filter(changed).collect();
+        self.submit(drafts, issuer, now);
+    }
+
+    pub(super) fn auto_commit(&mut self, now: Instant) -> Option<Instant> {
+        if !self.settings.enable_auto_commit || self.partitions.is_empty() || self.fatal.is_some() {
+            return None;
+        }
+        if now >= self.next_auto_commit {
+            self.next_auto_commit = now + self.settings.auto_commit_interval;
+            let live = self.partitions.iter().filter(|(_, partition)| partition.is_live());
+            let live: Vec<_> = live.map(|(name, _)| name.clone()).collect();
+            self.commit_changed(&live, Issuer::Timer, now);
+        }
+        Some(self.next_auto_commit)
+    }
+
+    /// Whether there are commits to send now. Otherwise, when to ask again at the latest.
+    pub(crate) fn commits_due(&self, now: Instant) -> Result<(), Option<Instant>> {
+        if let Some(at) = self.commits.retry_at.filter(|at| now < *at) {
+            return Err(Some(at));
+        }
+        let due = self.commits.waiting().any(|(name, _)| is_sendable(&self.partitions, name));
+        if due { Ok(()) } else { Err(None) }
+    }
+
+    pub(crate) fn launch_commits(&mut self, now: Instant) -> Option<CommitBatch> {
+        self.check_liveness(now);
+        let offsets = self.commits.launch(|name| is_sendable(&self.partitions, name));
+        let identity = self.identity().filter(|_| self.is_member()).cloned();
+        self.wake.control = true;
+        (!offsets.is_empty()).then_some(CommitBatch { identity, offsets })
+    }
+
+    /// The coordinator cannot be reached, so commits wait.
+    pub(crate) fn commits_set_back(&mut self, setback: Setback, now: Instant) {
+        self.commits.retry_at = Some(now + self.backoff(self.commits.failures));
+        self.commits.failures = self.commits.failures.saturating_add(1);
+        if let Setback::Lasting(Error::Group { code, .. }) = setback {
+            let names: Vec<_> = self.commits.waiting().map(|(name, _)| name.clone()).collect();
+            self.fail_commits(&names, &CommitFailure::Refused(code));
+        }
+        self.raise(Source::Commits, setback, now);
+    }
+
+    pub(crate) fn finish_commit(
+        &mut self,
+        batch: &CommitBatch,
+        reply: Result<BTreeMap<TopicPartition, ErrorCode>, Setback>,
+        now: Instant,
+    ) {
+        self.wake.control = true;
+        let mut unheard = Unheard::default();
+        let mut setback = reply.as_ref().err().cloned();
+        let mut group_error = None;
+        for (name, _) in &batch.offsets {
+            let Some(mut entry) = self.commits.land(name) else { continue };
+            let code = reply.as_ref().ok().and_then(|codes| codes.get(name).copied());
+            let code = code.unwrap_or(ErrorCode::REQUEST_TIMED_OUT);
+            let mut partition = self.partitions.get_mut(name);
+            if let Some(partition) = &mut partition {
+                // A commit that got no clear answer may have arrived.
+                partition.committed = code.is_ok().then(|| entry.offset.clone());
+            }
+            let reaction = Reaction::to(ApiKey::OffsetCommit, code);
+            let too_large = matches!(
+                code,
+                ErrorCode::OFFSET_METADATA_TOO_LARGE | ErrorCode::INVALID_COMMIT_OFFSET_SIZE
+            );
+            let about_membership =
+                matches!(reaction, Reaction::Lost | Reaction::Rejoin | Reaction::Fatal);
+            if code.is_ok() {
+                self.conclude(name, entry, None, &mut unheard);
+            } else if too_large && entry.metadata_is_optional {
+                entry.offset = entry.offset.with_metadata("");
+                entry.metadata_is_optional = false;
+                self.commits.retry(name, entry);
+            } else if reaction == Reaction::Report || (about_membership && batch.identity.is_none())
+            {
+                if let Some(partition) = partition {
+                    partition.annotated.take_if(|own| *own == entry.offset);
+                }
+                self.conclude(name, entry, Some(&CommitFailure::Refused(code)), &mut unheard);
+            } else {
+                if reaction == Reaction::Refresh {
+                    partition.into_iter().for_each(|partition| partition.route.doubted = true);
+                    self.request_refresh();
+                }
+                group_error = group_error.or(about_membership.then_some(reaction));
+                let error = Error::Group { group: self.group_id(), code, detail: None };
+                setback.get_or_insert(Setback::Passing(error));
+                self.commits.retry(name, entry);
+            }
+        }
+
+        match setback {
+            Some(setback) => self.commits_set_back(setback, now),
+            None => {
+                self.commits.failures = 0;
+                self.counters.commits += 1;
+                if unheard.timer.is_empty() {
+                    self.faults.clear(&Source::Commits);
+                }
+            }
+        }
+        self.report_unheard(unheard, Some(now));
+        if let Some((reaction, identity)) = group_error.zip(batch.identity.as_ref()) {
+            self.commit_questioned_membership(reaction, identity, now);
+        }
+    }
+
+    /// A commit may be the first to learn that the member was dropped. If it only crossed a
+    /// rebalance, it is sent again under the new generation.
+    fn commit_questioned_membership(&mut self, reaction: Reaction, sent: &Identity, now: Instant) {
+        match reaction {
+            _ if !self.is_current(sent) => {
+                if self.identity() != Some(sent) {
+                    self.commits.retry_now();
+                }
+            }
+            Reaction::Lost => drop(self.lose_membership("the coordinator refused a commit")),
+            Reaction::Fatal => {
+                let instance_id = self.settings.group_instance_id.clone().unwrap_or_default();
+                self.fail(Error::Fenced { group: self.group_id(), instance_id }, now);
+            }
+            _ => self.request_heartbeat(),
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        name: &TopicPartition,
+        entry: Entry,
+        failure: Option<&CommitFailure>,
+        unheard: &mut Unheard,
+    ) {
+        self.wake.control = true;
+        for issuer in entry.issuers {
+            let list = match issuer {
+                Issuer::Caller(id) => {
+                    self.commits.answer(id, name, failure);
+                    continue;
+                }
+                Issuer::Unattended => &mut unheard.unattended,
+                Issuer::Timer => &mut unheard.timer,
+            };
+            // The lost notice says all there is to say about a partition that is not owned.
+            let failure = failure.filter(|failure| !matches!(failure, CommitFailure::NotOwned));
+            list.extend(failure.map(|failure| (name.clone(), failure.clone())));
+        }
+    }
+
+    /// The timer's failures are reported given `now`; otherwise their cause is on record already.
+    fn report_unheard(&mut self, unheard: Unheard, now: Option<Instant>) {
+        if !unheard.unattended.is_empty() {
+            self.report(self.commit_error(unheard.unattended));
+        }
+        if let Some(now) = now.filter(|_| !unheard.timer.is_empty()) {
+            self.raise(Source::Commits, Setback::Lasting(self.commit_error(unheard.timer)), now);
+        }
+    }
+
+    pub(crate) fn commit_error(&self, failures: Failures) -> Error {
+        Error::Commit { group: self.group_id(), failures }
+    }
+
+    fn fail_commits<'a>(
+        &mut self,
+        names: impl IntoIterator<Item = &'a TopicPartition>,
+        failure: &CommitFailure,
+    ) {
+        let mut unheard = Unheard::default();
+        for name in names {
+            for entry in
+                [self.commits.land(name), self.commits.remove_waiting(name)].into_iter().flatten()
+            {
+                self.conclude(name, entry, Some(failure), &mut unheard);
+            }
+        }
+        self.report_unheard(unheard, None);
+    }
+
+    pub(super) fn void_commits<'a>(&mut self, names: impl IntoIterator<Item = &'a TopicPartition>) {
+        self.fail_commits(names, &CommitFailure::NotOwned);
+    }
+
+    pub(super) fn void_all_commits(&mut self) {
+        let names: Vec<_> = self.commits.entries().map(|(name, _)| name.clone()).collect();
+        self.void_commits(&names);
+    }
+
+    fn timed_out(&self) -> CommitFailure {
+        let own = self.faults.latest(&Source::Commits).cloned().map(Setback::into_error);
+        CommitFailure::TimedOut(own.or_else(|| self.root_cause()).map(Cause::new))
+    }
+
+    pub(super) fn time_out_commits(&mut self, names: &[TopicPartition]) {
+        if !names.is_empty() {
+            self.fail_commits(names, &self.timed_out());
+        }
+    }
+
+    /// Answers a caller whose deadline has passed.
+    pub(crate) fn give_up_commit(&mut self, caller: CallerId) {
+        let failure = self.timed_out();
+        self.commits.give_up(caller, &failure);
+    }
+
+    pub(super) fn expire_commits(&mut self, now: Instant) -> Option<Instant> {
+        let overdue = self.commits.waiting().filter(|(_, entry)| now >= entry.deadline);
+        let overdue: Vec<_> = overdue.map(|(name, _)| name.clone()).collect();
+        self.time_out_commits(&overdue);
+        self.commits.waiting().map(|(_, entry)| entry.deadline).min()
+    }
+
+    /// Whether a look-up of `names` would now follow the commits that were issued for them. One in
+    /// flight holds the connection, so the look-up comes after it.
+    pub(crate) fn commits_are_sent(&self, names: &Partitions) -> bool {
+        !self.commits.waiting().any(|(name, _)| names.contains(name))
+    }
+
+    pub(crate) fn take_failed_commit(&mut self) -> Option<Error> {
+        self.faults.take_failed_commit()
+    }
+}
+
+fn is_sendable(partitions: &BTreeMap<TopicPartition, Partition>, name: &TopicPartition) -> bool {
+    partitions.get(name).is_none_or(|partition| !partition.route.doubted)
+}

@@ -1,0 +1,159 @@
+//! Decides which faults the application hears of, and when.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use ottla_protocol::TopicPartition;
+use tokio::time::Instant;
+
+use crate::{cluster::NodeId, config::Settings, error::Error, reaction::Setback};
+
+/// Reports beyond this many are only traced, so an application that never polls costs no memory.
+const MAX_UNREAD: usize = 256;
+
+/// What is at fault. Each source is reported at most once an interval.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Metadata,
+    Broker(NodeId),
+    /// Reaching the coordinator and keeping the session.
+    Coordinator,
+    /// Being given an assignment. Callbacks see these as error events.
+    Rebalance,
+    Commits,
+    CommittedOffsets,
+    Topic(Arc<str>),
+    Partition(TopicPartition),
+    /// Tracked records that do not finish.
+    Work(TopicPartition),
+}
+
+#[derive(Debug)]
+struct Fault {
+    since: Instant,
+    last_raised: Instant,
+    reported: Option<Instant>,
+    latest: Setback,
+}
+
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) source: Option<Source>,
+    pub(crate) error: Error,
+}
+
+/// Whoever retries something raises its fault at every failure, which is what repeats a report.
+#[derive(Debug)]
+pub(crate) struct Faults {
+    interval: Duration,
+    /// A fault that nobody has raised for this long is no longer being retried, and starts afresh.
+    memory: Duration,
+    active: BTreeMap<Source, Fault>,
+    unread: VecDeque<Report>,
+    /// Every failed attempt, and those of them that were reported.
+    pub(crate) raised: u64,
+    pub(crate) reported: u64,
+}
+
+impl Faults {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let interval = settings.fault_report_interval;
+        let one_attempt = settings.connection_setup_timeout + settings.request_timeout;
+        let (active, unread) = Default::default();
+        Self { interval, memory: interval + one_attempt, active, unread, raised: 0, reported: 0 }
+    }
+
+    /// Returns whether there is now something to read.
+    pub(crate) fn raise(&mut self, source: Source, setback: Setback, now: Instant) -> bool {
+        self.raised += 1;
+        let known = self.active.get(&source).filter(|fault| now < fault.last_raised + self.memory);
+        let (since, reported) = known.map_or((now, None), |fault| (fault.since, fault.reported));
+        let (error, ripe) = match &setback {
+            Setback::Passing(error) => (error, now >= since + self.interval),
+            Setback::Lasting(error) => (error, true),
+        };
+        let due = ripe && reported.is_none_or(|at| now >= at + self.interval);
+        if due {
+            self.withdraw_report(&source);
+            self.push(Report { source: Some(source.clone()), error: error.clone() });
+        } else {
+            tracing::debug!(%error, "will retry");
+        }
+        let reported = if due { Some(now) } else { reported };
+        self.active.insert(source, Fault { since, last_raised: now, reported, latest: setback });
+        due
+    }
+
+    /// Reports something that happened once.
+    pub(crate) fn report(&mut self, error: Error) {
+        self.raised += 1;
+        self.push(Report { source: None, error });
+    }
+
+    fn push(&mut self, report: Report) {
+        tracing::warn!(error = %report.error, "reporting to the application");
+        self.reported += 1;
+        if self.unread.len() < MAX_UNREAD {
+            self.unread.push_back(report);
+        }
+    }
+
+    /// The source works again. An unread report of a passing fault is no longer news.
+    pub(crate) fn clear(&mut self, source: &Source) {
+        if let Some(Fault { latest: Setback::Passing(_), .. }) = self.active.remove(source) {
+            self.withdraw_report(source);
+        }
+    }
+
+    /// The source no longer matters, so nothing more is said of it.
+    pub(crate) fn withdraw(&mut self, source: &Source) {
+        self.active.remove(source);
+        self.withdraw_report(source);
+    }
+
+    fn withdraw_report(&mut self, source: &Source) {
+        self.unread.retain(|report| report.source.as_ref() != Some(source));
+    }
+
+    /// Forgets topics that are no longer consumed.
+    pub(crate) fn retain_topics(&mut self, keep: impl Fn(&str) -> bool) {
+        let keep = |source: &Source| !matches!(source, Source::Topic(name) if !keep(name));
+        self.active.retain(|source, _| keep(source));
+        self.unread.retain(|report| report.source.as_ref().is_none_or(keep));
+    }
+
+    #[inline]
+    pub(crate) fn next_report(&mut self) -> Option<Report> {
+        self.unread.pop_front()
+    }
+
+    /// The oldest unread failure of a commit that nobody waited for.
+    pub(crate) fn take_failed_commit(&mut self) -> Option<Error> {
+        let index = (self.unread.iter()).position(|report| {
+            report.source.is_none() && matches!(report.error, Error::Commit { .. })
+        })?;
+        self.unread.remove(index).map(|report| report.error)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.active.is_empty()
+    }
+
+    pub(crate) fn since(&self, source: &Source) -> Option<Instant> {
+        self.active.get(source).map(|fault| fault.since)
+    }
+
+    pub(crate) fn latest(&self, source: &Source) -> Option<&Setback> {
+        self.active.get(source).map(|fault| &fault.latest)
+    }
+
+    /// The most basic fault that stands, to explain a timeout.
+    pub(crate) fn root_cause(&self) -> Option<Error> {
+        let (_, fault) =
+            self.active.iter().find(|(source, _)| !matches!(source, Source::Work(_)))?;
+        Some(fault.latest.clone().into_error())
+    }
+}

@@ -1,0 +1,222 @@
+//! Which topics the consumer follows, and what news of them does to its partitions.
+
+use std::collections::BTreeMap;
+
+use ottla_protocol::{TopicPartition, messages::MetadataResponse};
+use tokio::time::Instant;
+
+use super::{
+    Source, State, Subscription,
+    partition::{Lookup, Reset},
+};
+use crate::{
+    cluster::{Leader, Wanted, believe},
+    config::OffsetReset,
+};
+
+/// Numbers metadata requests, so that a caller can wait for one that was sent after it asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RefreshId(u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Refresh {
+    requested: RefreshId,
+    started: RefreshId,
+    finished: RefreshId,
+    /// The request is for something new, and not a retry, so it is not paced.
+    urgent: bool,
+    /// Topics that look-ups and the group's leader need, and how many need each.
+    interests: BTreeMap<String, usize>,
+}
+
+impl State {
+    pub(crate) fn request_refresh(&mut self) -> RefreshId {
+        let next = RefreshId(self.refresh.started.0 + 1);
+        self.wake.control |= self.refresh.requested < next;
+        self.refresh.requested = next;
+        next
+    }
+
+    pub(crate) fn request_refresh_now(&mut self) -> RefreshId {
+        self.refresh.urgent = true;
+        self.wake.control = true;
+        self.request_refresh()
+    }
+
+    pub(crate) fn has_refreshed(&self, id: RefreshId) -> bool {
+        self.refresh.finished >= id
+    }
+
+    pub(crate) fn last_refresh(&self) -> RefreshId {
+        self.refresh.finished
+    }
+
+    pub(crate) fn refresh_is_wanted(&self) -> bool {
+        !self.has_refreshed(self.refresh.requested)
+    }
+
+    pub(crate) fn refresh_is_urgent(&self) -> bool {
+        self.refresh.urgent
+    }
+
+    pub(crate) fn add_interest(&mut self, topic: &str) {
+        *self.refresh.interests.entry(topic.to_owned()).or_default() += 1;
+    }
+
+    pub(crate) fn remove_interest(&mut self, topic: &str) {
+        if let Some(count) = self.refresh.interests.get_mut(topic) {
+            *count -= 1;
+            if *count == 0 {
+                self.refresh.interests.remove(topic);
+            }
+        }
+    }
+
+    pub(crate) fn begin_refresh(&mut self) -> (RefreshId, Wanted) {
+        self.refresh.started.0 += 1;
+        self.refresh.urgent = false;
+        let mut wanted = Wanted::default();
+        match &self.subscription {
+            Subscription::Topics(topics) => wanted.names.clone_from(topics),
+            Subscription::Pattern { .. } => wanted.all = true,
+            Subscription::None | Subscription::Manual => {}
+        }
+        let owned = self.partitions.keys().map(TopicPartition::topic).chain(self.offered_topics());
+        for topic in owned.chain(self.refresh.interests.keys().map(String::as_str)) {
+            if !wanted.names.contains(topic) {
+                wanted.names.insert(topic.to_owned());
+            }
+        }
+        (self.refresh.started, wanted)
+    }
+
+    pub(crate) fn finish_refresh(
+        &mut self,
+        id: RefreshId,
+        reply: MetadataResponse,
+        version: i16,
+        wanted: &Wanted,
+        now: Instant,
+    ) {
+        self.cluster.update(reply, version, wanted, now);
+        self.refresh.finished = id;
+        self.faults.clear(&Source::Metadata);
+        if wanted.all {
+            self.match_pattern();
+        }
+
+        let mut news = Vec::new();
+        for (name, topic) in &self.cluster.topics {
+            let named = match &self.subscription {
+                Subscription::Topics(topics) => topics.contains(&**name),
+                Subscription::Manual => self.reads_topic(name),
+                Subscription::None | Subscription::Pattern { .. } => false,
+            };
+            if named {
+                news.push((Source::Topic(name.clone()), topic.setback(name)));
+            }
+        }
+        for (source, setback) in news {
+            match setback {
+                Some(setback) => self.raise(source, setback, now),
+                None => self.faults.withdraw(&source),
+            }
+        }
+        if self.cluster.is_doubted() {
+            self.request_refresh();
+        }
+        let names: Vec<_> = self.partitions.keys().cloned().collect();
+        self.route(&names, now);
+        self.wake.control = true;
+        self.wake.fetchers = true;
+    }
+
+    fn reads_topic(&self, topic: &str) -> bool {
+        let mut from = self.partitions.range(TopicPartition::new(topic, i32::MIN)..);
+        from.next().is_some_and(|(name, _)| name.topic() == topic)
+    }
+
+    /// Brings partitions in line with what is known of the cluster.
+    pub(super) fn route<'a>(
+        &mut self,
+        names: impl IntoIterator<Item = &'a TopicPartition>,
+        now: Instant,
+    ) {
+        for name in names {
+            let Some(partition) = self.partitions.get_mut(name) else { continue };
+            let Some(topic) = self.cluster.topics.get(name.topic()) else {
+                self.request_refresh_now();
+                continue;
+            };
+            let route = &mut partition.route;
+            route.doubted = topic.error.is_some();
+            let info = topic.partitions.get(&name.partition());
+            let earlier = info.and_then(|_| route.incarnation.replace(topic.incarnation));
+            let recreated = earlier.is_some_and(|earlier| topic.incarnation.replaces(earlier));
+            let replica_is_gone = route.replica.is_some_and(|(node, _)| {
+                self.cluster.address(node).is_none()
+                    || info.is_none_or(|i| !i.replicas.contains(&node) || i.offline.contains(&node))
+            });
+            let topic_has_error = topic.error.is_some();
+            let leaderless = Leader { node: None, ..route.leader };
+            if replica_is_gone {
+                route.replica = None;
+                self.layout_changed();
+            }
+            if recreated {
+                self.start_recreated(name);
+            }
+            match self.cluster.locate(name) {
+                Ok((_, leader)) => self.follow(name, leader),
+                Err(setback) => {
+                    self.follow(
+                        name,
+                        Leader { epoch: leaderless.epoch.filter(|_| !recreated), ..leaderless },
+                    );
+                    self.request_refresh();
+                    if !topic_has_error {
+                        let source = Source::Partition(name.clone());
+                        let since = self.faults.since(&source).unwrap_or(now);
+                        self.raise(source, believe(setback, since, now), now);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Offsets and epochs of the old topic mean nothing in the new one, all of which is unread.
+    fn start_recreated(&mut self, name: &TopicPartition) {
+        tracing::warn!(partition = %name, "the topic was deleted and created again");
+        self.counters.offset_resets += 1;
+        self.void_commits([name]);
+        if let Some(partition) = self.partitions.get_mut(name) {
+            partition.route.leader = Leader::default();
+            (partition.committed, partition.annotated, partition.log_end) = (None, None, None);
+        }
+        // With no policy to go by, the missing commit makes that known.
+        let lookup = match self.settings.auto_offset_reset {
+            Some(OffsetReset::Error) => Lookup::Committed,
+            _ => Lookup::Reset(self.reset_policy(Reset::Earliest).unwrap_or(Reset::Earliest)),
+        };
+        self.reposition(name, Err(lookup));
+    }
+
+    /// A new leader may lack what the old one sent, so that is dropped and the position is checked.
+    pub(super) fn follow(&mut self, name: &TopicPartition, leader: Leader) {
+        let Some(partition) = self.partitions.get_mut(name) else { return };
+        let known = partition.route.leader;
+        if leader == known || leader.is_older_than(known) {
+            return;
+        }
+        tracing::debug!(partition = %name, ?leader, "new leader");
+        partition.route.leader = leader;
+        partition.route.replica = None;
+        self.prefetch.sources.extend(leader.node);
+        self.wake.control = true;
+        match partition.lookup {
+            Some(Lookup::Committed) => {}
+            None if partition.progress.is_none() => {}
+            lookup => self.restart(name, lookup.or(Some(Lookup::Validate))),
+        }
+    }
+}

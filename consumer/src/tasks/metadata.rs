@@ -1,0 +1,179 @@
+//! Keeps the metadata fresh, from whichever broker answers.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use ottla_protocol::{
+    ErrorCode,
+    messages::{MetadataRequest, MetadataRequestTopic},
+};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout_at},
+};
+use tracing::Instrument;
+
+use crate::{
+    error::{Cause, Error},
+    net::{BrokerAddress, Link},
+    reaction::Setback,
+    shared::Shared,
+    state::Source,
+};
+
+/// The head start of each bootstrap address over the next.
+const STAGGER: Duration = Duration::from_millis(200);
+
+pub(super) struct Refresher {
+    shared: Arc<Shared>,
+    link: Link,
+    broker: BrokerAddress,
+    /// Whom to ask next, if `broker` fails.
+    candidates: VecDeque<BrokerAddress>,
+    answered_at: Instant,
+}
+
+/// Tries the bootstrap addresses until one answers, or `socket.connection.setup.timeout.ms` is up.
+pub(super) async fn bootstrap(shared: &Arc<Shared>) -> Result<Refresher, Error> {
+    let mut addresses = shared.settings.bootstrap_servers.clone();
+    shared.dialer.rng().shuffle(&mut addresses);
+    let mut attempts = JoinSet::new();
+    for (place, broker) in (0..).zip(addresses) {
+        let refresher = Refresher {
+            shared: Arc::clone(shared),
+            link: shared.dialer.link("metadata"),
+            broker,
+            candidates: VecDeque::new(),
+            answered_at: Instant::now(),
+        };
+        attempts.spawn(refresher.first_contact(STAGGER * place).in_current_span());
+    }
+    let mut failure = None;
+    while let Some(outcome) = attempts.join_next().await {
+        let panic = |error| Error::Internal { task: "metadata", cause: Cause::new(error) };
+        match outcome.map_err(panic)? {
+            Ok(refresher) => return Ok(refresher),
+            // A refusal says more than a broker that is down.
+            Err(setback) if !matches!(failure, Some(Setback::Lasting(_))) => {
+                failure = Some(setback)
+            }
+            Err(_) => {}
+        }
+    }
+    Err(failure.map_or_else(|| Error::config("bootstrap.servers", "is empty"), Setback::into_error))
+}
+
+impl Refresher {
+    async fn first_contact(mut self, delay: Duration) -> Result<Self, Setback> {
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        let deadline = Instant::now() + self.shared.settings.connection_setup_timeout;
+        let mut backoff = self.shared.dialer.backoff();
+        loop {
+            match self.refresh().await {
+                Ok(()) => return Ok(self),
+                Err(Setback::Passing(_)) if Instant::now() < deadline => {
+                    sleep(backoff.next()).await
+                }
+                Err(setback) => return Err(setback),
+            }
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Infallible {
+        let shared = Arc::clone(&self.shared);
+        let settings = &shared.settings;
+        let mut pace = shared.dialer.backoff();
+        let mut asked_at = Instant::now();
+        loop {
+            let stale_at = self.answered_at + settings.metadata_max_age;
+            let wanted = shared.until(|state| state.refresh_is_wanted().then_some(()));
+            let _ = timeout_at(stale_at, wanted).await;
+
+            // Requests that keep coming are retries, and slow down.
+            if asked_at.elapsed() > 2 * settings.retry_backoff_max {
+                pace.reset();
+            }
+            let urgent = shared.until(|state| state.refresh_is_urgent().then_some(()));
+            if timeout_at(asked_at + pace.next(), urgent).await.is_ok() {
+                pace.reset();
+            }
+            asked_at = Instant::now();
+            match self.refresh().await {
+                Ok(()) => self.candidates.clear(),
+                Err(setback) => {
+                    let mut state = shared.lock();
+                    state.request_refresh();
+                    state.raise(Source::Metadata, setback, Instant::now());
+                    drop(state);
+                    self.move_on(true);
+                    continue;
+                }
+            }
+            // Another broker may know better.
+            if shared.lock().cluster.is_doubted() {
+                self.move_on(false);
+            }
+        }
+    }
+
+    /// Goes to the next known broker, and to the bootstrap addresses once they have all failed.
+    fn move_on(&mut self, failed: bool) {
+        let settings = &self.shared.settings;
+        let trigger = settings.rebootstrap_trigger.filter(|_| failed);
+        if trigger.is_some_and(|limit| self.answered_at.elapsed() >= limit) {
+            self.answered_at = Instant::now();
+            self.rebootstrap();
+        }
+        if self.candidates.is_empty() {
+            let state = self.shared.lock();
+            let mut known: Vec<_> =
+                state.cluster.brokers.values().map(|b| b.address.clone()).collect();
+            drop(state);
+            self.shared.dialer.rng().shuffle(&mut known);
+            known.sort_by_key(|address| *address == self.broker);
+            self.candidates.extend(known);
+            if trigger.is_some() {
+                self.candidates.extend(self.shared.settings.bootstrap_servers.iter().cloned());
+            }
+        }
+        if let Some(next) = self.candidates.pop_front() {
+            self.broker = next;
+        }
+    }
+
+    fn rebootstrap(&mut self) {
+        tracing::info!("returning to the bootstrap addresses");
+        self.link.disconnect();
+        self.candidates = self.shared.settings.bootstrap_servers.iter().cloned().collect();
+    }
+
+    async fn refresh(&mut self) -> Result<(), Setback> {
+        let settings = &self.shared.settings;
+        let connection = self.link.connect(&self.broker).await;
+        let (id, wanted) = self.shared.lock().begin_refresh();
+        let connection = connection?;
+        let topic =
+            |name: &String| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: (!wanted.all).then(|| wanted.names.iter().map(topic).collect()),
+            allow_auto_topic_creation: settings.allow_auto_create_topics && !wanted.all,
+            ..Default::default()
+        };
+        let version = connection.version::<MetadataRequest>()?;
+        let reply = connection.call(&request, version, Duration::ZERO).await?;
+
+        let code = reply.error_code;
+        if !code.is_ok() || reply.brokers.is_empty() {
+            let what = if code.is_ok() { "no brokers".to_owned() } else { code.to_string() };
+            let error = Error::protocol(&self.broker, format!("its metadata has {what}"));
+            if code == ErrorCode::REBOOTSTRAP_REQUIRED && settings.rebootstrap_trigger.is_some() {
+                self.rebootstrap();
+            }
+            return Err(Setback::Passing(error));
+        }
+        self.answered_at = Instant::now();
+        self.shared.lock().finish_refresh(id, reply, version, &wanted, self.answered_at);
+        Ok(())
+    }
+}
