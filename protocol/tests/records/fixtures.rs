@@ -178,3 +178,24 @@ fn builder_writes_the_same_bytes_as_java() {
     // From the producer id on, since ours has no timestamp.
     assert_eq!(ours.build().unwrap()[43..], commit.as_bytes()[43..]);
 }
+
+#[test]
+fn any_flipped_bit_without_crc_checks_gives_ordered_records_or_an_error() {
+    let mut decoder = Decoder::new().check_crcs(false).max_decompressed_bytes(1 << 16);
+    for (source, codecs) in [("java", CODECS), ("franz-go", CODECS), ("v1", &CODECS[..4])] {
+        for codec in codecs {
+            let log = fixture(&format!("logs/{source}-{codec}.log"));
+            let batch = headers(&log)[0].as_bytes();
+            for bit in 0..batch.len() * 8 {
+                let mut damaged = batch.to_vec();
+                damaged[bit / 8] ^= 1 << (bit % 8);
+                let read = drain(reader(&damaged, 0), &mut decoder);
+                assert!(read.delivered().is_sorted_by(|a, b| a < b), "{source}-{codec} {bit}");
+                assert!(read.error.is_none() || read.blocks.is_empty(), "{source}-{codec} {bit}");
+                for record in read.records() {
+                    assert_eq!(record.headers().count(), record.headers().len());
+                }
+            }
+        }
+    }
+}
