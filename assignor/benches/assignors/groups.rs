@@ -5,8 +5,9 @@ use ottla_assignor::{ClusterView, Member, TopicPartition};
 const TOPICS: usize = 500;
 const MEMBERS: usize = 2_000;
 
+/// Names that ended in the number would collide in Java's hash tables and slow it unfairly.
 fn topic(number: usize) -> String {
-    format!("topic-{number:03}")
+    format!("topic-{number:03}-events")
 }
 
 pub(crate) fn cluster() -> ClusterView {

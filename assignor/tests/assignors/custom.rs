@@ -72,6 +72,14 @@ fn user_data_travels_both_ways_in_every_round() {
 }
 
 #[test]
+fn new_member_joins_without_a_generation() {
+    let (mut group, _) = group(|_, members| {
+        Err(AssignError::other(String::from_utf8_lossy(members[1].user_data().unwrap())))
+    });
+    assert_eq!(group.rebalance().unwrap_err().to_string(), r#"["t"] {} None"#);
+}
+
+#[test]
 fn cooperative_assignor_that_forgets_to_hold_back_is_caught() {
     let (mut group, b) = group(|cluster, members| RangeAssignor.assign(cluster, members));
     assert!(matches!(group.rebalance(), Err(AssignError::StillOwned { .. })));
@@ -121,6 +129,7 @@ fn test_group_follows_the_cluster_and_its_members() {
     group.join(Member::new("a", ["t"]), CooperativeStickyAssignor);
     group.set_cluster(ClusterView::new().with_topic("t", 3));
     group.rebalance().unwrap();
+    assert_eq!(group.assignment().to_string(), "a: {t[0-2]}");
     assert_eq!(group.leave("a").unwrap().owned(), &of("t", 0..3));
     group.rebalance().unwrap();
     assert_eq!(group.assignment(), &GroupAssignment::new());

@@ -52,7 +52,7 @@ fn emptied_partitions_equal_new_ones() {
 
 #[test]
 fn partitions_print_compactly_on_one_line() {
-    let set = of("t", [0, 1, 2, 4, 6, 7, i32::MAX]).union(&of("a\nb", [3]));
+    let set = of("t", [0, 1, 2, 4, 6, 7, i32::MAX]).union(&[tp("a\nb", 3)].into());
     assert_eq!(set.to_string(), r"{a\nb[3], t[0-2,4,6-7,2147483647]}");
     assert_eq!(format!("{set:#?}"), set.to_string());
     assert_eq!(Partitions::new().to_string(), "{}");
@@ -77,6 +77,13 @@ fn cluster_view_does_not_depend_on_how_it_was_told() {
     for partition in [-1, 1] {
         assert_eq!(cluster.topic("t").unwrap().replica_racks(partition).len(), 0);
     }
+}
+
+#[test]
+fn member_subscribes_to_its_topics_in_any_order_and_to_no_others() {
+    let member = Member::new("a", ["v", "t", "v"]);
+    assert!(member.topics().eq(["t", "v"]));
+    assert_eq!(["t", "u", "v"].map(|topic| member.subscribes_to(topic)), [true, false, true]);
 }
 
 #[test]

@@ -36,7 +36,7 @@ public class Sticky {
         OperatingSystemMXBean process = ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
         GroupAssignment plan = null;
         long least = Long.MAX_VALUE;
-        for (int run = 0; run < Integer.parseInt(args[1]); run++) {
+        for (int run = 0; run < Integer.parseInt(args[1]) && (run < 2 || process.getProcessCpuTime() < 20e9); run++) {
             plan = null;
             System.gc();
             long start = process.getProcessCpuTime();

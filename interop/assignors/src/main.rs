@@ -14,7 +14,7 @@ use ottla_assignor::{
     validate,
 };
 
-use crate::peer::Peer;
+use crate::peer::{Peer, TooSlow};
 
 /// The time shown is the least of these, which leaves Java's warm-up out.
 const RUNS: usize = 5;
@@ -41,8 +41,13 @@ fn main() -> Result<()> {
         let members = members();
         let mut ours = None;
         for (client, assign) in clients {
-            let Rebalance { time, rounds, plan } = rebalance(&cluster, &members, assign)
-                .with_context(|| format!("{client}, {case}"))?;
+            let Rebalance { time, rounds, plan } = match rebalance(&cluster, &members, assign) {
+                Err(error) if error.is::<TooSlow>() => {
+                    println!("| {case} | {client} | {error} | | | | |");
+                    continue;
+                }
+                result => result.with_context(|| format!("{client}, {case}"))?,
+            };
             let loads = members.iter().map(|member| plan.partitions(member.id()).len());
             println!(
                 "| {case} | {client} | {} | {:.1} | {} to {} | {} | {rounds} |",

@@ -1,13 +1,14 @@
 //! Another client's assignor, run as `PROGRAM FILE RUNS`.
 //!
 //! The file has lines `topic NAME COUNT` and `member ID GENERATION TOPIC[,OWNED]...`. The program
-//! makes a plan `RUNS` times. It prints the least CPU time that one took, in nanoseconds, and then
+//! makes a plan up to `RUNS` times. It prints the least CPU time that one took, in nanoseconds, and then
 //! a line `ID TOPIC PARTITION` for each partition in the plan.
 
 use std::{
     collections::BTreeMap,
-    fmt::Write,
+    fmt::{self, Write},
     fs,
+    os::unix::process::ExitStatusExt,
     path::Path,
     process::{Command, Stdio},
     time::Duration,
@@ -19,6 +20,20 @@ use ottla_assignor::{ClusterView, GroupAssignment, Member, TopicPartition};
 /// Commands run here, and keep what they make in `target/` below it.
 const HOME: &str = env!("CARGO_MANIFEST_DIR");
 const GROUP_FILE: &str = "target/group.txt";
+
+const CPU_SECONDS: u32 = 60;
+/// What a process gets when it reaches that limit.
+const SIGKILL: i32 = 9;
+
+/// A peer used up its CPU time.
+#[derive(Debug)]
+pub(crate) struct TooSlow;
+
+impl fmt::Display for TooSlow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stopped after {CPU_SECONDS} s")
+    }
+}
 
 pub(crate) struct Peer(&'static [&'static str]);
 
@@ -51,7 +66,9 @@ impl Peer {
     ) -> Result<(Duration, GroupAssignment)> {
         fs::create_dir_all(Path::new(HOME).join("target"))?;
         fs::write(Path::new(HOME).join(GROUP_FILE), describe(cluster, members)?)?;
-        let output = run(&[self.0, &[GROUP_FILE, &runs.to_string()]].concat())?;
+        let limit = format!("ulimit -t {CPU_SECONDS} && exec \"$@\"");
+        let output =
+            run(&[&["sh", "-c", &limit, "sh"], self.0, &[GROUP_FILE, &runs.to_string()]].concat())?;
 
         let mut lines = output.lines();
         let time = Duration::from_nanos(lines.next().context("no output")?.parse()?);
@@ -94,6 +111,7 @@ fn run(words: &[&str]) -> Result<String> {
         .stderr(Stdio::inherit())
         .output()
         .with_context(|| format!("cannot start {}", words[0]))?;
+    ensure!(output.status.signal() != Some(SIGKILL), TooSlow);
     let text = String::from_utf8(output.stdout)?;
     ensure!(output.status.success(), "`{}` failed: {}\n{text}", words.join(" "), output.status);
     Ok(text)
