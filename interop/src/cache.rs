@@ -26,8 +26,11 @@ fn root() -> Result<PathBuf> {
     Ok(root)
 }
 
-/// The files at or under `path`, in a fixed order.
+/// The source files at or under `path`, in a fixed order.
 fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.ends_with("target") {
+        return Ok(Vec::new());
+    }
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -167,4 +170,20 @@ pub async fn go(program: &str) -> Result<Command> {
             .arg("./..."))
     });
     Ok(Command::new(programs.await?.join(program)))
+}
+
+/// A program of `peers/rust`, built for release.
+pub async fn rust(package: &str) -> Result<Command> {
+    let (target, name) = (root()?.join("rust-peers"), package.to_owned());
+    let programs = entry(package, &["peers/rust", "src/bin/bench/job.rs"], move |folder| {
+        // Checkouts share the target folder, and so the path of the program.
+        let lock = File::create(target.with_extension("lock"))?;
+        lock.lock()?;
+        run(Command::new(env!("CARGO"))
+            .current_dir(source("peers/rust"))
+            .args(["build", "--release", "--locked", "--package", &name, "--target-dir"])
+            .arg(&target))?;
+        Ok(fs::copy(target.join("release").join(&name), folder.join(&name)).map(drop)?)
+    });
+    Ok(Command::new(programs.await?.join(package)))
 }

@@ -1,3 +1,8 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
+mod commits;
+mod groups;
 mod harness;
+mod records;
+mod support;
+mod transactions;

@@ -1,0 +1,219 @@
+//! The experiments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ottla_interop::{eventually, within};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Options;
+use crate::client::{Client, Running, Setup};
+use crate::cluster::Cluster;
+use crate::results::{Entry, Metric, Results, figure, quantile};
+use crate::shape::Shape;
+
+pub(crate) const LIVE: &str = "live";
+pub(crate) const IDLE: &str = "idle";
+const PER_SECOND: u32 = 1000;
+const PARTITIONS: i32 = 16;
+
+pub(crate) struct Bench<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) results: Results,
+}
+
+impl Bench<'_> {
+    fn setup(&self, client: Client, reset: &str) -> Setup {
+        Setup::tuned(client, &self.options.overrides).connect(&self.cluster.access, reset)
+    }
+
+    fn consumers(&self) -> Vec<Client> {
+        self.options.clients.iter().copied().filter(|&client| client != Client::Floor).collect()
+    }
+
+    /// Shows and keeps figures. A peer's failure goes into the report; one of our own ends the run.
+    fn record(&mut self, entry: Entry, outcome: Result<Vec<(Metric, f64)>>) -> Result<()> {
+        let (name, client, variant) = entry;
+        eprint!("  {client:9}{variant:13}");
+        match outcome {
+            Ok(figures) => {
+                for (metric, value) in figures {
+                    eprint!("  {metric:?} {}", figure(value));
+                    self.results.add(entry, metric, value);
+                }
+                eprintln!();
+            }
+            Err(error) if client.is_peer() => {
+                eprintln!("  {error:#}");
+                self.results.failures.insert(entry, format!("{error:#}").replace('\n', " "));
+            }
+            Err(error) => {
+                return Err(error.context(format!("{client} ({variant}) failed on {name}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Every client reads the whole topic, once a round.
+    pub(crate) async fn drain(&mut self, shape: &Shape) -> Result<()> {
+        let records = self.options.scaled(shape.records);
+        let topic = self.cluster.fill(shape, records).await?;
+        let variants = |&client| {
+            shape.variants(client).into_iter().map(move |variant| (shape.name, client, variant))
+        };
+        let mut entries: Vec<Entry> = self.options.clients.iter().flat_map(variants).collect();
+        let mut checksums = BTreeMap::new();
+
+        // One unmeasured read warms the broker's code and the page cache.
+        let warm_up = if shape.tls { Client::Ottla } else { Client::Floor };
+        self.read(shape, (shape.name, warm_up, "plain"), "drain", &topic).await?;
+        for round in 1..=self.options.rounds {
+            eprintln!(" round {round} of {}", self.options.rounds);
+            for &entry in &entries {
+                let outcome = self.read(shape, entry, "drain", &topic).await;
+                if let Ok(([count, checksum, ..], _)) = outcome {
+                    checksums.insert((count, checksum), entry);
+                    ensure!(
+                        checksums.len() == 1 && count == records,
+                        "clients disagree on the count and checksum of {records} records: {checksums:?}"
+                    );
+                }
+                let figures = |([_, _, cpu, wall, first], memory): ([u64; 5], f64)| {
+                    vec![
+                        (Metric::Cpu, cpu as f64 / records as f64),
+                        (Metric::Rate, records as f64 * 1e3 / wall as f64),
+                        (Metric::Memory, memory),
+                        (Metric::FirstRecord, first as f64 / 1e6),
+                    ]
+                };
+                self.record(entry, outcome.map(figures))?;
+            }
+            entries.retain(|entry| !self.results.failures.contains_key(entry));
+            // Nobody always follows the same client.
+            entries.reverse();
+        }
+        Ok(())
+    }
+
+    /// Every client polls once and then stops reading.
+    pub(crate) async fn stall(&mut self, shape: &Shape) -> Result<()> {
+        let topic = self.cluster.fill(shape, self.options.scaled(shape.records)).await?;
+        for client in self.consumers() {
+            let entry = (shape.name, client, "plain");
+            let outcome = self.read(shape, entry, "stall", &topic).await;
+            self.record(entry, outcome.map(|(_, memory)| vec![(Metric::StalledMemory, memory)]))?;
+        }
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        shape: &Shape,
+        entry: Entry,
+        mode: &str,
+        topic: &str,
+    ) -> Result<([u64; 5], f64)> {
+        let (_, client, variant) = entry;
+        let mut setup = self.setup(client, "earliest");
+        if shape.tls {
+            setup = setup.over_tls(&self.cluster.access);
+        }
+        if client == Client::Floor {
+            setup = setup.set("partitions", shape.partitions);
+        }
+        let mut running =
+            setup.start(mode, variant, topic, self.options.scaled(shape.records)).await?;
+        let limit = Duration::from_secs(self.options.limit);
+        let numbers = timeout(limit, running.numbers())
+            .await
+            .ok()
+            .with_context(|| format!("not done in {limit:?}"))??;
+        Ok((numbers, running.peak_mib()?))
+    }
+
+    /// Each client in turn follows steady traffic, and then shares it with a second member.
+    pub(crate) async fn live(&mut self) -> Result<()> {
+        let topic = self.cluster.kafka.topic(LIVE, PARTITIONS).await?;
+        let traffic = self.cluster.kafka.traffic(&topic, PER_SECOND).await?;
+        for client in self.consumers() {
+            let outcome = within("the handover", self.follow(client, &topic)).await.flatten();
+            self.record((LIVE, client, "plain"), outcome)?;
+        }
+        traffic.stop().await?;
+        self.cluster.kafka.admin().delete_topic(&topic).await
+    }
+
+    async fn follow(&self, client: Client, topic: &str) -> Result<Vec<(Metric, f64)>> {
+        let setup = self.setup(client, "latest").cooperative();
+        let mut first = setup.start("tail", "plain", topic, 0).await?;
+        let (warm_up, measured) = (self.options.scaled(2000), self.options.scaled(3000));
+        let mut ages = Vec::new();
+        for _ in 0..warm_up + measured {
+            let [_, _, age] = first.numbers().await?;
+            ages.push(age as f64 / 1e3);
+        }
+        let ages = &ages[warm_up as usize..];
+
+        let second = setup.start("tail", "plain", topic, 0).await?;
+        let (moved, staying) = handover(first, second).await?;
+        Ok(vec![
+            (Metric::LatencyP50, quantile(ages, 0.5)),
+            (Metric::LatencyP99, quantile(ages, 0.99)),
+            (Metric::MovedPause, moved),
+            (Metric::StayingPause, staying),
+        ])
+    }
+
+    /// All clients wait on an empty topic at once.
+    pub(crate) async fn idle(&mut self) -> Result<()> {
+        let admin = self.cluster.kafka.admin();
+        let topic = self.cluster.kafka.topic(IDLE, PARTITIONS).await?;
+        let mut waiting = Vec::new();
+        for client in self.consumers() {
+            let setup = self.setup(client, "latest");
+            waiting.push((client, setup.start("tail", "plain", &topic, 0).await?));
+            let joined =
+                || async { Ok(admin.describe_group(setup.group()).await?.state == "Stable") };
+            eventually(&format!("{client} to join"), joined).await?;
+        }
+        let span = Duration::from_millis(self.options.scaled(10_000).max(1000));
+        sleep(span / 4).await;
+        let before: Vec<_> = waiting.iter().map(|(_, running)| running.cpu()).collect();
+        sleep(span).await;
+        for ((client, running), before) in waiting.iter().zip(before) {
+            let used = before.and_then(|before| Ok(running.cpu()?.saturating_sub(before)));
+            let figures =
+                used.map(|used| vec![(Metric::IdleCpu, used as f64 / 1e6 / span.as_secs_f64())]);
+            self.record((IDLE, *client, "plain"), figures)?;
+        }
+        admin.delete_topic(&topic).await
+    }
+}
+
+/// The longest that a record waited, in milliseconds, on the partitions that moved and on those that stayed.
+async fn handover(mut first: Running, mut second: Running) -> Result<(f64, f64)> {
+    let (mut ages, mut moved) = (BTreeMap::new(), BTreeSet::new());
+    let mut end = None;
+    while end.is_none_or(|end| Instant::now() < end) {
+        let ([partition, offset, age], did_move) = tokio::select! {
+            record = first.numbers() => (record?, false),
+            record = second.numbers() => (record?, true),
+        };
+        moved.extend(did_move.then_some(partition));
+        // A record that is replayed was not waited for twice.
+        ages.entry((partition, offset)).or_insert(age);
+        if moved.len() * 2 >= PARTITIONS as usize {
+            end.get_or_insert(Instant::now() + Duration::from_millis(500));
+        }
+    }
+    // Skipping the records that waited would hide the pause.
+    let gap = ages.keys().zip(ages.keys().skip(1)).find(|(a, b)| a.0 == b.0 && a.1 + 1 != b.1);
+    ensure!(gap.is_none(), "it skipped records in the handover");
+    let longest = |did_move| {
+        let ages = ages.iter().filter(|((partition, _), _)| moved.contains(partition) == did_move);
+        ages.map(|(_, &age)| age as f64 / 1e3).fold(0.0, f64::max)
+    };
+    Ok((longest(true), longest(false)))
+}

@@ -1,0 +1,59 @@
+//! ottla's consumer, called as an application calls it.
+
+use anyhow::{Context, Result, bail};
+use futures_util::StreamExt;
+use ottla_consumer::{Consumer, ConsumerConfig};
+use tokio::runtime::Builder;
+
+use crate::job::{Job, Mode, STALL};
+
+pub(crate) fn run(job: &Job) -> Result<()> {
+    let mut builder = match job.variant.as_str() {
+        "multi-thread" => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    builder.enable_all().build()?.block_on(consume(job))
+}
+
+async fn consume(job: &Job) -> Result<()> {
+    let mut tally = job.start();
+    let mut consumer =
+        Consumer::connect(ConsumerConfig::from_pairs(job.settings.iter().cloned())?).await?;
+    consumer.subscribe([&job.topic])?;
+    match job.variant.as_str() {
+        "plain" | "multi-thread" => {
+            while tally.wants_more() {
+                for record in &consumer.poll().await? {
+                    tally.add(record.partition(), record.offset(), record.key(), record.value());
+                }
+            }
+        }
+        "recv" => {
+            while tally.wants_more() {
+                let record = consumer.recv().await?;
+                tally.add(record.partition(), record.offset(), record.key(), record.value());
+            }
+        }
+        "tracked" => {
+            while tally.wants_more() {
+                for (record, ack) in consumer.poll_tracked().await? {
+                    tally.add(record.partition(), record.offset(), record.key(), record.value());
+                    ack.done();
+                }
+            }
+        }
+        "stream" => {
+            let mut stream = std::pin::pin!(consumer.stream());
+            while tally.wants_more() {
+                let (record, ack) = stream.next().await.context("the stream ended")??;
+                tally.add(record.partition(), record.offset(), record.key(), record.value());
+                ack.done();
+            }
+        }
+        other => bail!("unknown variant {other}"),
+    }
+    if job.mode == Mode::Stall {
+        tokio::time::sleep(STALL).await;
+    }
+    tally.finish()
+}

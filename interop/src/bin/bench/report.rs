@@ -1,0 +1,175 @@
+//! The results as Markdown.
+
+use crate::Options;
+use crate::client::{Client, Setup};
+use crate::measure::{IDLE, LIVE};
+use crate::results::{Metric, Results, figure};
+use crate::shape::{CALLS, PLAIN, SHAPES, WIDE};
+
+/// A title, and the cells that follow it.
+type Row = (String, Vec<Option<String>>);
+
+fn ratio(above: Option<f64>, below: Option<f64>) -> Option<String> {
+    Some(format!("{:.2}", above? / below?))
+}
+
+/// Leaves out the rows and columns that have no figure, and the whole table if none has.
+fn table(title: &str, columns: &[String], rows: impl IntoIterator<Item = Row>) -> String {
+    let rows: Vec<_> =
+        rows.into_iter().filter(|(_, cells)| cells.iter().any(Option::is_some)).collect();
+    let used: Vec<_> =
+        (0..columns.len()).filter(|&i| rows.iter().any(|(_, cells)| cells[i].is_some())).collect();
+    if used.is_empty() {
+        return String::new();
+    }
+    let line = |first: &str, cell: &dyn Fn(usize) -> String| {
+        format!(
+            "| {first} |{}\n",
+            used.iter().map(|&i| format!(" {} |", cell(i))).collect::<String>()
+        )
+    };
+    let mut text = format!(
+        "## {title}\n\n{}{}",
+        line("", &|i| columns[i].clone()),
+        line("---", &|_| "--:".into())
+    );
+    for (title, cells) in &rows {
+        text += &line(title, &|i| cells[i].clone().unwrap_or_else(|| "-".into()));
+    }
+    text + "\n"
+}
+
+pub(crate) fn markdown(options: &Options, results: &Results) -> String {
+    let clients = &options.clients;
+    let columns = |more: &[&str]| -> Vec<String> {
+        clients.iter().map(Client::to_string).chain(more.iter().map(ToString::to_string)).collect()
+    };
+    let plain = |name, client, metric| results.median((name, client, "plain"), metric);
+    let ottla = |name, variant, metric| results.median((name, Client::Ottla, variant), metric);
+    let row = |title: &str, name, metric, more: Vec<Option<String>>| -> Row {
+        let figures = clients.iter().map(|&client| plain(name, client, metric).map(figure));
+        (title.to_owned(), figures.chain(more).collect())
+    };
+    let lead = |name, variant, metric| {
+        ratio(results.best_peer(name, metric), ottla(name, variant, metric))
+    };
+
+    let mut text = table(
+        "CPU, in nanoseconds a record",
+        &columns(&["ottla, multi-thread", "ottla ÷ floor", "best peer ÷ ottla"]),
+        SHAPES.map(|shape| {
+            let (name, metric) = (shape.name, Metric::Cpu);
+            let threads = ottla(name, "multi-thread", metric).map(figure);
+            let above_floor =
+                ratio(ottla(name, "plain", metric), plain(name, Client::Floor, metric));
+            row(shape.title, name, metric, vec![threads, above_floor, lead(name, "plain", metric)])
+        }),
+    );
+    text += &table(
+        "Million records a second",
+        &columns(&[
+            "ottla, multi-thread",
+            "kacrab, multi-thread",
+            "ottla ÷ best peer",
+            "multi-thread ÷ best peer",
+        ]),
+        SHAPES.map(|shape| {
+            let (name, metric) = (shape.name, Metric::Rate);
+            let threads =
+                |client| results.median((name, client, "multi-thread"), metric).map(figure);
+            let lead =
+                |variant| ratio(ottla(name, variant, metric), results.best_peer(name, metric));
+            let more = vec![
+                threads(Client::Ottla),
+                threads(Client::Kacrab),
+                lead("plain"),
+                lead("multi-thread"),
+            ];
+            row(shape.title, name, metric, more)
+        }),
+    );
+    text += &table(
+        "ottla's other calls, on 100 B",
+        &["CPU ns", "best peer ÷ it", "rdkafka ÷ it", "Million a second", "it ÷ rdkafka"]
+            .map(String::from),
+        CALLS.map(|(variant, title)| {
+            let [cpu, rate] =
+                [Metric::Cpu, Metric::Rate].map(|metric| ottla(PLAIN.name, variant, metric));
+            let rdkafka = |metric| plain(PLAIN.name, Client::Rdkafka, metric);
+            let cells = vec![
+                cpu.map(figure),
+                lead(PLAIN.name, variant, Metric::Cpu),
+                ratio(rdkafka(Metric::Cpu), cpu),
+                rate.map(figure),
+                ratio(rate, rdkafka(Metric::Rate)),
+            ];
+            (title.to_owned(), cells)
+        }),
+    );
+    let stalled = [PLAIN, WIDE].map(|shape| {
+        (format!("{}, reader stalled", shape.title), shape.name, Metric::StalledMemory)
+    });
+    let memory = SHAPES
+        .map(|shape| (shape.title.to_owned(), shape.name, Metric::Memory))
+        .into_iter()
+        .chain(stalled);
+    text += &table(
+        "Peak resident memory, in MiB",
+        &columns(&["ottla, multi-thread", "best peer ÷ ottla"]),
+        memory.map(|(title, name, metric)| {
+            let threads = ottla(name, "multi-thread", metric).map(figure);
+            row(&title, name, metric, vec![threads, lead(name, "plain", metric)])
+        }),
+    );
+    text += &table(
+        "Waiting, in milliseconds",
+        &columns(&["best peer ÷ ottla"]),
+        [
+            ("To the first record", PLAIN.name, Metric::FirstRecord),
+            ("Produce to poll at 1,000 records a second, p50", LIVE, Metric::LatencyP50),
+            ("Produce to poll, p99", LIVE, Metric::LatencyP99),
+            (
+                "Cooperative handover: longest wait on a partition that moves",
+                LIVE,
+                Metric::MovedPause,
+            ),
+            ("Cooperative handover: longest wait on one that stays", LIVE, Metric::StayingPause),
+            ("CPU for each idle second", IDLE, Metric::IdleCpu),
+        ]
+        .map(|(title, name, metric)| row(title, name, metric, vec![lead(name, "plain", metric)])),
+    );
+    text + &method(options, results)
+}
+
+fn method(options: &Options, results: &Results) -> String {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model =
+        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let counts: Vec<_> =
+        options.shapes().map(|s| format!("{}: {}", s.title, options.scaled(s.records))).collect();
+    let mut text = format!(
+        "## Method\n\n\
+         Kafka {} and one client at a time share {cores} cores of {}. Unless a row says otherwise, a topic has 16 \
+         partitions of JSON-like values with 12-byte keys, in 64 KiB batches from the Java producer.\n\n\
+         Each client is a new process in a new group. It checks CRCs and reads one byte of each value, and all \
+         gave the same checksum. CPU is the whole process's. It and the rate count from the creation of the \
+         client to its last record, so they include joining the group. Figures for reading a topic are medians of \
+         {} interleaved rounds; those for a stalled reader, latency, handover and idling are from one run, with \
+         each client's default heartbeat interval.\n\n\
+         Records read: {}.\n\n| Client | Measured as | Settings other than its defaults |\n| --- | --- | --- |\n",
+        ottla_interop::Version::default(),
+        model.map_or(std::env::consts::ARCH, |(_, model)| model),
+        options.rounds,
+        counts.join("; "),
+    );
+    for &client in &options.clients {
+        let settings: Vec<_> =
+            Setup::tuned(client, &options.overrides).pairs().map(|s| format!("`{s}`")).collect();
+        text += &format!("| {client} | {} | {} |\n", client.description(), settings.join(", "));
+    }
+    for ((name, client, _), failure) in &results.failures {
+        text += &format!("\n{client} has no figure for `{name}`: {failure}.\n");
+    }
+    text
+}

@@ -1,0 +1,105 @@
+//! The topics that are read from end to end, and the ways of reading them.
+
+use ottla_interop::Codec;
+
+use crate::client::Client;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    /// Its name on the command line.
+    pub(crate) name: &'static str,
+    pub(crate) title: &'static str,
+    /// At scale 1: enough that starting up costs little, and few enough that a whole run takes minutes.
+    pub(crate) records: u64,
+    pub(crate) value_size: usize,
+    pub(crate) codec: Codec,
+    pub(crate) partitions: i32,
+    pub(crate) batch_size: u32,
+    pub(crate) keys: u64,
+    pub(crate) tls: bool,
+}
+
+pub(crate) const PLAIN: Shape = Shape {
+    name: "100b",
+    title: "100 B",
+    records: 4_000_000,
+    value_size: 100,
+    codec: Codec::None,
+    partitions: 16,
+    batch_size: 64 << 10,
+    keys: 100_000_000,
+    tls: false,
+};
+const LZ4: Shape =
+    Shape { name: "100b-lz4", title: "100 B lz4", records: 3_000_000, codec: Codec::Lz4, ..PLAIN };
+const LARGE: Shape =
+    Shape { name: "1k", title: "1 KiB", records: 800_000, value_size: 1024, ..PLAIN };
+pub(crate) const WIDE: Shape = Shape {
+    name: "1000p",
+    title: "100 B lz4, 1,000 partitions",
+    records: 2_000_000,
+    partitions: 1000,
+    ..LZ4
+};
+
+/// In the order that they run. 10,000 partitions burden the broker from then on, so they come last.
+pub(crate) const SHAPES: [Shape; 11] = [
+    PLAIN,
+    LZ4,
+    Shape {
+        name: "100b-zstd",
+        title: "100 B zstd",
+        records: 2_000_000,
+        codec: Codec::Zstd,
+        ..PLAIN
+    },
+    Shape {
+        name: "100b-snappy",
+        title: "100 B snappy",
+        records: 2_000_000,
+        codec: Codec::Snappy,
+        ..PLAIN
+    },
+    Shape {
+        name: "100b-gzip",
+        title: "100 B gzip",
+        records: 1_000_000,
+        codec: Codec::Gzip,
+        ..PLAIN
+    },
+    LARGE,
+    Shape { name: "1k-lz4", title: "1 KiB lz4", records: 500_000, codec: Codec::Lz4, ..LARGE },
+    Shape { name: "tls", title: "100 B over TLS", tls: true, ..PLAIN },
+    Shape {
+        name: "single",
+        title: "100 B, batches of one",
+        records: 300_000,
+        batch_size: 0,
+        ..PLAIN
+    },
+    WIDE,
+    Shape { name: "10000p", title: "100 B lz4, 10,000 partitions", partitions: 10_000, ..WIDE },
+];
+
+/// ottla's other ways to read, which are measured on [`PLAIN`]: the variant's name and its title.
+pub(crate) const CALLS: [(&str, &str); 3] = [
+    ("recv", "`recv`"),
+    ("tracked", "`poll_tracked`, all acked"),
+    ("stream", "`stream`, all acked"),
+];
+
+impl Shape {
+    /// The variants in which `client` reads it.
+    pub(crate) fn variants(&self, client: Client) -> Vec<&'static str> {
+        match client {
+            Client::Floor if self.tls => vec![],
+            Client::Ottla if self.name == PLAIN.name => ["plain", "multi-thread"]
+                .into_iter()
+                .chain(CALLS.map(|(variant, _)| variant))
+                .collect(),
+            Client::Ottla => vec!["plain", "multi-thread"],
+            Client::Kacrab if self.name == PLAIN.name => vec!["plain", "multi-thread"],
+            _ => vec!["plain"],
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Groups of ottla members.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ottla_consumer::Consumer;
+use ottla_interop::*;
+
+use crate::support::*;
+
+async fn three_members_share_a_topic(protocol: Protocol) -> Result<()> {
+    const PARTITIONS: usize = 7;
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (kafka.topic("shared", PARTITIONS as i32).await?, unique("shared"));
+    let traffic = kafka.traffic(&topic, 200).await?;
+    let mut config = config(kafka, &group).heartbeat_interval(Duration::from_millis(300));
+    config.set("partition.assignment.strategy", protocol.assignor())?;
+
+    let (mut members, mut logs) = (Vec::new(), Vec::new());
+    let all_flow = async |logs: &[Log]| {
+        settled(&logs.iter().collect::<Vec<_>>(), PARTITIONS).await?;
+        for log in logs {
+            log.consumes(20).await?;
+        }
+        anyhow::Ok(())
+    };
+    for _ in 0..3 {
+        let member = Ottla::join(config.clone(), &topic).await?;
+        logs.push(member.log());
+        members.push(member);
+        all_flow(&logs).await?;
+    }
+    let described = kafka.admin().describe_group(&group).await?;
+    assert_eq!((&*described.assignor, described.members.len()), (protocol.assignor(), 3));
+    for log in &logs {
+        let member = described.members.iter().find(|member| member.client_id == log.name());
+        assert_eq!(member.map(|member| &member.partitions), Some(&log.owned()));
+    }
+
+    // The first to join is the leader.
+    members.remove(0).stop().await?;
+    all_flow(&logs[1..]).await?;
+    let acknowledged = traffic.stop().await?;
+    caught_up(&logs.iter().collect::<Vec<_>>(), &acknowledged).await?;
+    for member in members {
+        member.stop().await?;
+    }
+
+    let history = History::of(&logs);
+    history.check(&acknowledged)?;
+    history.no_replay_after(|_| true)?;
+    assert!(history.handovers().iter().any(|handover| handover.from != handover.to));
+    assert_eq!(
+        kafka.admin().committed_offsets(&group, &topic).await?,
+        kafka.admin().end_offsets(&topic).await?
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn three_members_share_a_topic_under_range() -> Result<()> {
+    three_members_share_a_topic(Protocol::Range).await
+}
+
+#[tokio::test]
+async fn three_members_share_a_topic_under_roundrobin() -> Result<()> {
+    three_members_share_a_topic(Protocol::RoundRobin).await
+}
+
+#[tokio::test]
+async fn three_members_share_a_topic_under_cooperative_sticky() -> Result<()> {
+    three_members_share_a_topic(Protocol::CooperativeSticky).await
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn a_blocking_handler_with_a_full_prefetch_keeps_its_membership() -> Result<()> {
+    const SESSION: Duration = Duration::from_secs(6);
+    const HANDLER: Duration = Duration::from_millis(100);
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (filled(kafka, "blocking", 1, 100_000).await?, unique("blocking"));
+    let config = config(kafka, &group)
+        .session_timeout(SESSION)
+        .heartbeat_interval(Duration::from_millis(500));
+    let mut consumer = Consumer::connect(config.max_poll_records(1)).await?;
+    let log = Log::new("blocking");
+    consumer.subscribe_with_listener([&topic], Reporter(log.clone()))?;
+    drop(poll(&mut consumer).await?);
+    let (membership, events) = (consumer.group_metadata().expect("it has joined"), log.events());
+
+    // For two sessions, a record is always ready, so only `poll` itself can let the heartbeats run.
+    let polls = (2 * SESSION.as_millis() / HANDLER.as_millis()) as i64;
+    for offset in 1..=polls {
+        let records = poll(&mut consumer).await?;
+        assert_eq!(records.iter().map(|record| record.offset()).collect::<Vec<_>>(), [offset]);
+        std::thread::sleep(HANDLER);
+    }
+
+    consumer.commit().await?;
+    assert_eq!(log.events(), events);
+    let members = kafka.admin().describe_group(&group).await?.members;
+    assert_eq!(
+        members.iter().map(|member| &*member.member_id).collect::<Vec<_>>(),
+        [membership.member_id()]
+    );
+    assert_eq!(kafka.admin().committed_offsets(&group, &topic).await?, [(0, polls + 1)].into());
+    Ok(())
+}
