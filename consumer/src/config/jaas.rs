@@ -69,6 +69,10 @@ impl Value for Jaas {
     fn show(&self) -> Option<String> {
         Some(REDACTED.into())
     }
+
+    fn is_empty(given: &String) -> bool {
+        given.is_empty()
+    }
 }
 
 #[derive(PartialEq)]
@@ -161,5 +165,9 @@ impl Value for Extensions {
 
     fn show(&self) -> Option<String> {
         Some(REDACTED.into())
+    }
+
+    fn is_empty(given: &String) -> bool {
+        given.is_empty()
     }
 }

@@ -15,8 +15,8 @@ const MAX_KEYS: usize = 2000;
 /// Settings that arrive together, perhaps in no particular order.
 pub(super) struct Batch {
     config: ConsumerConfig,
-    /// The name under which each setting came.
-    spelled: BTreeMap<&'static str, String>,
+    /// The name and the text with which each setting came.
+    spelled: BTreeMap<&'static str, (String, String)>,
 }
 
 impl Batch {
@@ -29,14 +29,19 @@ impl Batch {
         let key = key.trim();
         let before = self.config.get(key);
         self.config.set(key, value)?;
-        let earlier = settings::find(key).and_then(|s| self.spelled.insert(s.key, key.to_owned()));
-        match earlier {
-            Some(other) if other != key && before != self.config.get(key) => Err(Error::config(
-                key,
-                format!("it is another name for `{other}`, which has a different value; keep one"),
-            )),
-            _ => Ok(()),
+        let Some(setting) = settings::find(key) else { return Ok(()) };
+        let Some((other, text)) = self.spelled.insert(setting.key, (key.into(), value.into()))
+        else {
+            return Ok(());
+        };
+        // All secrets show alike.
+        let differs = before != self.config.get(key)
+            || (setting.form == Form::Secret && text.trim() != value.trim());
+        if other != key && differs {
+            let problem = format!("it is another name for `{other}`, which has a different value");
+            return Err(Error::config(key, problem + "; keep one"));
         }
+        Ok(())
     }
 
     pub(super) fn finish(self) -> ConsumerConfig {

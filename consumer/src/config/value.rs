@@ -30,6 +30,11 @@ pub(super) trait Value: Sized {
     fn accept(given: Self::Given, least: usize) -> Result<Self, String>;
     fn parse(text: &str, least: usize) -> Result<Self, String>;
     fn show(&self) -> Option<String>;
+
+    /// Whether a typed value is empty text.
+    fn is_empty(_given: &Self::Given) -> bool {
+        false
+    }
 }
 
 pub(super) fn expected(allowed: impl fmt::Display, found: &str) -> String {
@@ -143,6 +148,10 @@ impl Value for String {
     fn show(&self) -> Option<String> {
         Some(self.clone())
     }
+
+    fn is_empty(given: &Self) -> bool {
+        given.is_empty()
+    }
 }
 
 impl Value for PathBuf {
@@ -166,6 +175,10 @@ impl Value for PathBuf {
 
     fn show(&self) -> Option<String> {
         Some(self.display().to_string())
+    }
+
+    fn is_empty(given: &Self) -> bool {
+        given.as_os_str().is_empty()
     }
 }
 
@@ -204,6 +217,10 @@ impl Value for Secret {
     fn show(&self) -> Option<String> {
         Some(REDACTED.into())
     }
+
+    fn is_empty(given: &String) -> bool {
+        given.is_empty()
+    }
 }
 
 /// An empty value stands for none, as templates and Java's own defaults write it.
@@ -212,7 +229,7 @@ impl<T: Value> Value for Option<T> {
     const FORM: Form = T::FORM;
 
     fn accept(given: T::Given, least: usize) -> Result<Self, String> {
-        Ok(Some(T::accept(given, least)?).filter(|value| value.show().as_deref() != Some("")))
+        if T::is_empty(&given) { Ok(None) } else { T::accept(given, least).map(Some) }
     }
 
     fn parse(text: &str, least: usize) -> Result<Self, String> {

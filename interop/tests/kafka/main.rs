@@ -4,5 +4,6 @@ mod commits;
 mod groups;
 mod harness;
 mod records;
+mod security;
 mod support;
 mod transactions;

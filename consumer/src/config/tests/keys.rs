@@ -159,6 +159,14 @@ fn two_names_of_one_setting_must_agree() {
         "enable.auto.commit=false\nauto.commit.enable=true",
         &["`auto.commit.enable`", "`enable.auto.commit`"],
     );
+    assert_refused("ssl.key.pem=a\nssl.keystore.key=b", &["`ssl.keystore.key`", "`ssl.key.pem`"]);
     settle("fetch.max.wait.ms=7\nfetch.wait.max.ms=7");
     assert_eq!(settle("max.poll.records=1\nmax.poll.records=2").max_poll_records, 2);
+}
+
+#[test]
+fn an_empty_typed_value_is_no_value() {
+    let config = ConsumerConfig::new("kafka").group_id("").sasl_password("").ssl_ca_location("");
+    let s = config.sasl_jaas_config("").ssl_ca_pem("").into_settings().unwrap();
+    assert_eq!((s.group_id, s.sasl_password, s.ssl_ca_location), (None, None, None));
 }
