@@ -4,7 +4,7 @@ use std::{
     borrow::Borrow,
     collections::{BTreeMap, BTreeSet},
     fmt,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use ottla_assignor::{Partitions, RebalanceProtocol};
@@ -107,10 +107,7 @@ impl ConsumerHandle {
 
     /// Lag, positions, commits and counters. It asks no broker, and works while `poll` runs.
     pub fn stats(&self) -> Stats {
-        let counters = self.shared().dialer.counters();
-        let (received, sent) =
-            (counters.bytes_received.load(Relaxed), counters.bytes_sent.load(Relaxed));
-        self.shared().lock().stats(received, sent, Instant::now())
+        self.shared().stats()
     }
 
     /// Stops delivery from partitions until they are resumed or revoked. Their positions stay.

@@ -1,6 +1,9 @@
 //! The application's questions to brokers, retried up to `default.api.timeout.ms`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use ottla_assignor::Partitions;
 use ottla_protocol::TopicPartition;
@@ -22,18 +25,21 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct Lookups {
-    brokers: Arc<Brokers>,
+    shared: Arc<Shared>,
+    /// The connections belong to the tasks, so that a handle does not keep them open.
+    brokers: Weak<Brokers>,
     runtime: runtime::Handle,
 }
 
 impl Lookups {
-    pub(crate) fn new(brokers: Arc<Brokers>) -> Self {
-        Self { brokers, runtime: runtime::Handle::current() }
+    pub(crate) fn new(brokers: &Arc<Brokers>) -> Self {
+        let (shared, brokers) = (Arc::clone(&brokers.shared), Arc::downgrade(brokers));
+        Self { shared, brokers, runtime: runtime::Handle::current() }
     }
 
     #[inline]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.brokers.shared
+        &self.shared
     }
 
     pub(crate) async fn committed(
@@ -73,7 +79,7 @@ impl Lookups {
         call: &'static str,
         attempt: impl Fn(Arc<Brokers>) -> F + Send + Sync + 'static,
     ) -> Result<T, Error> {
-        let brokers = Arc::clone(&self.brokers);
+        let brokers = self.brokers.upgrade().ok_or(Error::Closed)?;
         let attempts = async move {
             let shared = &brokers.shared;
             let (limit, mut backoff) = (shared.settings.api_timeout, shared.dialer.backoff());

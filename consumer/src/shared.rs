@@ -2,7 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
 };
 
 use ottla_protocol::records::Decoder;
@@ -16,6 +16,7 @@ use crate::{
     error::Error,
     net::Dialer,
     state::{State, Wake},
+    stats::Stats,
 };
 
 /// One for each kind of [`Wake`].
@@ -95,6 +96,13 @@ impl Shared {
             .check_crcs(self.settings.check_crcs)
             .max_decompressed_bytes(self.settings.max_decompressed_bytes)
             .buffer_pool(self.dialer.pool())
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let counters = self.dialer.counters();
+        let (received, sent) =
+            (counters.bytes_received.load(Relaxed), counters.bytes_sent.load(Relaxed));
+        self.lock().stats(received, sent, Instant::now())
     }
 
     pub(crate) fn group_id(&self) -> String {

@@ -69,7 +69,7 @@ impl Consumer {
         let brokers = Brokers::new(&shared);
         let tasks = Tasks::start(&brokers).instrument(span).await?;
         Ok(Self {
-            handle: ConsumerHandle::new(Lookups::new(brokers)),
+            handle: ConsumerHandle::new(Lookups::new(&brokers)),
             callbacks: Mutex::default(),
             next_listener: std::sync::Mutex::default(),
             decoder: shared.decoder(),

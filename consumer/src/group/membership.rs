@@ -82,12 +82,13 @@ pub(super) fn note(shared: &Shared, setback: Setback) {
 }
 
 /// Sends the request that leaves. Only a coordinator that has moved or is loading gets it again.
+/// Returns whether the coordinator has heard.
 pub(super) async fn say_goodbye<R: Request>(
     shared: &Shared,
     coordinator: &mut Coordinator,
     request: &R,
     code_of: fn(&R::Response) -> ErrorCode,
-) {
+) -> bool {
     let mut backoff = shared.dialer.backoff();
     let attempts = async {
         for _ in 0..LEAVE_ATTEMPTS {
@@ -101,8 +102,12 @@ pub(super) async fn say_goodbye<R: Request>(
         }
         false
     };
-    match timeout(LEAVE_TIME, attempts).await {
-        Ok(true) => tracing::info!("left the group"),
-        _ => tracing::warn!("could not tell the coordinator of leaving; the session will expire"),
+    let heard = timeout(LEAVE_TIME, attempts).await == Ok(true);
+    match heard {
+        true => tracing::info!("left the group"),
+        false => {
+            tracing::warn!("could not tell the coordinator of leaving; the session will expire")
+        }
     }
+    heard
 }

@@ -46,7 +46,7 @@ pub(super) struct NextGen {
     member_id: String,
     epoch: i32,
     interval: Duration,
-    /// A heartbeat has been sent since the member last left.
+    /// The coordinator may think that the member is in the group.
     present: bool,
     /// What to subscribe to, and the version of the subscription that it comes from.
     topics: Topics,
@@ -92,11 +92,11 @@ impl Membership for NextGen {
     }
 
     async fn leave(&mut self) {
-        if std::mem::take(&mut self.present) {
-            let is_static = self.shared.settings.group_instance_id.is_some();
-            let request = self.request(if is_static { AWAY } else { LEAVING });
-            say_goodbye(&self.shared, &mut self.coordinator, &request, |reply| reply.error_code)
-                .await;
+        if self.present {
+            let request = self.request(if self.is_static() { AWAY } else { LEAVING });
+            let code_of = |reply: &ConsumerGroupHeartbeatResponse| reply.error_code;
+            self.present =
+                !say_goodbye(&self.shared, &mut self.coordinator, &request, code_of).await;
         }
     }
 }
@@ -116,6 +116,10 @@ impl NextGen {
             subscription_version: None,
             sent_regex: false,
         }
+    }
+
+    fn is_static(&self) -> bool {
+        self.shared.settings.group_instance_id.is_some()
     }
 
     fn session(&self) -> Duration {
@@ -158,6 +162,15 @@ impl NextGen {
         confirmed: Option<Topics>,
     ) -> Result<(ConsumerGroupHeartbeatResponse, bool), Setback> {
         self.coordinator.version::<ConsumerGroupHeartbeatRequest>().await?;
+        if self.epoch == JOINING && self.present && self.is_static() {
+            // The coordinator takes a static member that joins while present for a duplicate.
+            let reply =
+                self.coordinator.call_within(&self.request(AWAY), self.session() / 2).await?;
+            let reaction = Reaction::to(ApiKey::ConsumerGroupHeartbeat, reply.error_code);
+            if matches!(reaction, Reaction::Retry | Reaction::FindCoordinator) {
+                return Ok((reply, false));
+            }
+        }
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
         let mut request = self.request(self.epoch);

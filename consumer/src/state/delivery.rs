@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use ottla_protocol::{TopicPartition, records::BatchError};
+use ottla_protocol::{
+    TopicPartition,
+    records::{BatchError, BatchErrorKind},
+};
 use tokio::time::Instant;
 
 use super::{
@@ -214,7 +217,12 @@ impl State {
             partition: name.clone(),
             offset: error.offset(),
             resume_offset: error.resume_offset(),
-            cause: Cause::new(error),
+            cause: match error.kind() {
+                BatchErrorKind::TooLarge => {
+                    Cause::new(format!("{error} (`batch.decompressed.max.bytes`)"))
+                }
+                _ => Cause::new(error),
+            },
         };
         self.restart(&name, None);
         self.halt(&name, error, now);

@@ -2,6 +2,8 @@
 
 mod commits;
 mod metadata;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod positions;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
@@ -46,6 +48,8 @@ impl Tasks {
             tasks.spawn("group", group::run(Arc::clone(shared)));
             tasks.spawn("commit", commits::run(Arc::clone(brokers)));
         }
+        #[cfg(feature = "metrics")]
+        tasks.spawn("metrics", metrics::run(Arc::clone(shared)));
         Ok(tasks)
     }
 

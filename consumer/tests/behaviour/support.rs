@@ -106,3 +106,25 @@ pub(crate) async fn read(consumer: &mut Consumer, count: usize) -> Seen {
 pub(crate) fn each(partitions: i32, offsets: std::ops::Range<i64>) -> Seen {
     (0..partitions).map(|number| (number, offsets.clone().collect())).collect()
 }
+
+/// A consumer of the first `partitions` partitions that joins no group.
+pub(crate) async fn reader(config: ConsumerConfig, partitions: i32) -> Consumer {
+    let consumer = Consumer::connect(config).await.unwrap();
+    consumer.assign((0..partitions).map(partition)).unwrap();
+    consumer
+}
+
+/// An eager member's configuration, with further settings.
+pub(crate) fn config_with(cluster: &Cluster, settings: &[(&str, &str)]) -> ConsumerConfig {
+    let mut config = config(cluster, "a", Protocol::Eager);
+    for (key, value) in settings {
+        config.set(key, value).unwrap();
+    }
+    config
+}
+
+/// Polls for `seconds`, in which neither a record nor an error may come.
+pub(crate) async fn idle(consumer: &mut Consumer, seconds: u64) {
+    let outcome = tokio::time::timeout(Duration::from_secs(seconds), consumer.poll()).await;
+    assert!(outcome.is_err(), "expected nothing, got {outcome:?}");
+}
