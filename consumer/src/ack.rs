@@ -107,6 +107,10 @@ impl Ack {
         (record, ack)
     }
 
+    pub(crate) fn lease(&self) -> &Arc<Lease> {
+        &self.lease
+    }
+
     /// Marks the record finished. It never blocks, and needs no runtime.
     ///
     /// Once the partition has been given up, or after a seek, it changes nothing.

@@ -1,4 +1,56 @@
-//! A Kafka consumer for async Rust.
+//! A Kafka consumer for async Rust, on tokio. It skips no record, commits nothing that is
+//! unfinished, and does not stall in silence, through rebalances, cancellation and faults.
+//!
+//! ```
+//! use ottla_consumer::{Consumer, ConsumerConfig, OffsetReset};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = ottla_testkit::Cluster::builder().listen()?;
+//! # cluster.create_topic("orders", 1);
+//! # cluster.partition("orders", 0).append(["paid"]);
+//! # let servers = cluster.bootstrap_servers();
+//! let config = ConsumerConfig::new(servers).group_id("billing").auto_offset_reset(OffsetReset::Earliest);
+//! let mut consumer = Consumer::connect(config).await?;
+//! consumer.subscribe(["orders"])?;
+//!
+//! let records = consumer.poll().await?;
+//! for record in &records {
+//!     assert_eq!(record.value(), Some(&b"paid"[..]));
+//! }
+//!
+//! // A clean exit: say that those records are done, then leave the group.
+//! consumer.commit().await?;
+//! consumer.close().await?;
+//! # assert_eq!(cluster.group("billing").committed("orders", 0), Some(1));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # When a record is done
+//!
+//! Only records that are done are committed, automatically by default. Choose how to say so:
+//!
+//! | Take records with | A record is done when |
+//! |---|---|
+//! | [`Consumer::poll`] or [`recv`](Consumer::recv) | you poll again, or call [`commit`](Consumer::commit) |
+//! | [`Consumer::poll_tracked`] or [`stream`](Consumer::stream) | you complete its [`Ack`], in any order and on any thread |
+//! | a [`Processor`] | your handler has returned `Ok` |
+//!
+//! [`close`](Consumer::close) declares nothing done, so returning early on an error loses nothing.
+//!
+//! # Where to look next
+//!
+//! | To | Use |
+//! |---|---|
+//! | Configure it, also from a Java or librdkafka properties file | [`ConsumerConfig`] |
+//! | Flush or seek when partitions come and go | [`RebalanceListener`], or [`RebalanceCallback`] |
+//! | Pause, seek, commit or read [`Stats`] from another task | [`ConsumerHandle`] |
+//! | Decide who gets which partition | [`Assignor`] |
+//! | Tell a passing problem from a final one | [`Error::is_fatal`] |
+//!
+//! `poll` is cancel-safe, so it belongs in `select!` and under `tokio::time::timeout`. A rebalance
+//! callback that is cut off is suspended, not abandoned; see [`Consumer::finish_rebalance`].
 
 mod ack;
 mod brokers;

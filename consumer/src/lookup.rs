@@ -116,7 +116,9 @@ async fn committed(
 ) -> Result<BTreeMap<TopicPartition, CommitOffset>, Setback> {
     let mut offsets = BTreeMap::new();
     if !names.is_empty() {
-        brokers.shared.until(|state| state.commits_are_sent(&names).then_some(())).await;
+        let commits = brokers.shared.lock().after_commits(&names);
+        // Their failures are reported to those who issued them.
+        let _ = commits.outcome.await;
         let answers = brokers.committed(&names).await?;
         for name in names {
             offsets.extend(answers.get(&name)?.map(|offset| (name, offset)));

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use ottla_assignor::Partitions;
 use ottla_protocol::TopicPartition;
 use tokio::{sync::oneshot, time::Instant};
 
@@ -99,6 +100,17 @@ impl CommitQueue {
         self.callers.insert(id, caller);
         self.reply_if_answered(id);
         Ticket { id, outcome }
+    }
+
+    /// Registers a caller for the commits of `names` that are open now.
+    pub(super) fn watch(&mut self, names: &Partitions) -> Ticket {
+        let ticket = self.ticket(names.iter().filter(|name| self.holds(name)).count());
+        for name in names {
+            if let Some(entry) = self.waiting.get_mut(name).or(self.in_flight.get_mut(name)) {
+                entry.issuers.push(Issuer::Caller(ticket.id));
+            }
+        }
+        ticket
     }
 
     pub(super) fn submit(&mut self, name: TopicPartition, mut entry: Entry) {

@@ -207,7 +207,6 @@ impl State {
         self.check_liveness(now);
         let offsets = self.commits.launch(|name| is_sendable(&self.partitions, name));
         let identity = self.identity().filter(|_| self.is_member()).cloned();
-        self.wake.control = true;
         (!offsets.is_empty()).then_some(CommitBatch { identity, offsets })
     }
 
@@ -392,10 +391,9 @@ impl State {
         self.commits.waiting().map(|(_, entry)| entry.deadline).min()
     }
 
-    /// Whether a look-up of `names` would now follow the commits that were issued for them. One in
-    /// flight holds the connection, so the look-up comes after it.
-    pub(crate) fn commits_are_sent(&self, names: &Partitions) -> bool {
-        !self.commits.waiting().any(|(name, _)| names.contains(name))
+    /// Is answered once the commits that were issued so far for `names` are.
+    pub(crate) fn after_commits(&mut self, names: &Partitions) -> Ticket {
+        self.commits.watch(names)
     }
 
     pub(crate) fn take_failed_commit(&mut self) -> Option<Error> {

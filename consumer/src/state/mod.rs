@@ -180,10 +180,10 @@ impl State {
     /// Forgets everything and commits nothing. Handles get [`Error::Closed`] from here on.
     pub(crate) fn close(&mut self) {
         self.closed = true;
+        self.commits = CommitQueue::default();
         self.subscription = Subscription::None;
         self.lose_membership("the consumer was dropped");
         self.remove(self.partitions.keys().cloned().collect());
-        self.commits = CommitQueue::default();
         self.wake_all();
     }
 

@@ -85,6 +85,10 @@ impl Refresher {
         let settings = &shared.settings;
         let mut pace = shared.dialer.backoff();
         let mut asked_at = Instant::now();
+        if settings.rebootstrap_trigger.is_none() {
+            // Reconnecting to the bootstrap address would be a rebootstrap.
+            self.move_on(false);
+        }
         loop {
             let stale_at = self.answered_at + settings.metadata_max_age;
             let wanted = shared.until(|state| state.refresh_is_wanted().then_some(()));
