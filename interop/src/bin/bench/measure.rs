@@ -67,8 +67,7 @@ impl Bench<'_> {
         let mut checksums = BTreeMap::new();
 
         // One unmeasured read warms the broker's code and the page cache.
-        let warm_up = if shape.tls { Client::Ottla } else { Client::Floor };
-        self.read(shape, (shape.name, warm_up, "plain"), "drain", &topic).await?;
+        self.read(shape, (shape.name, Client::Ottla, "plain"), "drain", &topic).await?;
         for round in 1..=self.options.rounds {
             eprintln!(" round {round} of {}", self.options.rounds);
             for &entry in &entries {
@@ -136,6 +135,16 @@ impl Bench<'_> {
     /// Each client in turn follows steady traffic, and then shares it with a second member.
     pub(crate) async fn live(&mut self) -> Result<()> {
         let topic = self.cluster.kafka.topic(LIVE, PARTITIONS).await?;
+        // Otherwise the first client would meet a producer and a broker whose code is not yet compiled.
+        let traffic = self.cluster.kafka.traffic(&topic, 5 * PER_SECOND).await?;
+        let mut reader =
+            self.setup(Client::Ottla, "earliest").start("tail", "plain", &topic, 0).await?;
+        for _ in 0..self.options.scaled(30_000) {
+            within("the warm-up", reader.numbers::<3>()).await??;
+        }
+        drop(reader);
+        traffic.stop().await?;
+
         let traffic = self.cluster.kafka.traffic(&topic, PER_SECOND).await?;
         for client in self.consumers() {
             let outcome = within("the handover", self.follow(client, &topic)).await.flatten();
@@ -148,7 +157,7 @@ impl Bench<'_> {
     async fn follow(&self, client: Client, topic: &str) -> Result<Vec<(Metric, f64)>> {
         let setup = self.setup(client, "latest").cooperative();
         let mut first = setup.start("tail", "plain", topic, 0).await?;
-        let (warm_up, measured) = (self.options.scaled(2000), self.options.scaled(3000));
+        let (warm_up, measured) = (2000, self.options.scaled(3000));
         let mut ages = Vec::new();
         for _ in 0..warm_up + measured {
             let [_, _, age] = first.numbers().await?;
