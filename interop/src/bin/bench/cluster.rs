@@ -83,7 +83,11 @@ impl Cluster {
             admin.delete_topic(&topic).await?;
         }
         eprintln!("filling {topic}");
-        admin.create_topic(&topic, partitions, &[]).await?;
+        // The controller refuses to make 10,000 partitions in one step.
+        admin.create_topic(&topic, partitions.min(5000), &[]).await?;
+        if partitions > 5000 {
+            admin.add_partitions(&topic, partitions).await?;
+        }
         let producer =
             self.kafka.producer(Library::Java).codec(codec).set("batch.size", batch_size);
         let producer =
