@@ -313,6 +313,25 @@ pub enum Error {
         age: Duration,
     },
 
+    /// A [`Processor`](crate::Processor)'s handler panicked, or failed with no retry left.
+    #[error(
+        "the handler failed on {partition} offset {offset}, at attempt {attempts}: {cause}{}",
+        hook_note(.hook)
+    )]
+    #[non_exhaustive]
+    Handler {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: i64,
+        /// How often the handler was given the record.
+        attempts: u32,
+        /// The handler's last error, or its panic.
+        cause: Cause,
+        /// Why the [`on_failure`](crate::Processor::on_failure) hook did not skip the record.
+        hook: Option<Cause>,
+    },
+
     /// A call did not finish by its deadline.
     #[error("{call} did not finish within {limit:?}{}", suffix(.cause))]
     #[non_exhaustive]
@@ -342,6 +361,10 @@ pub enum Error {
 
 fn suffix(detail: &Option<impl fmt::Display>) -> String {
     detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+}
+
+fn hook_note(hook: &Option<Cause>) -> String {
+    hook.as_ref().map(|cause| format!("; then `on_failure` failed: {cause}")).unwrap_or_default()
 }
 
 fn skip_hint(resume_offset: Option<i64>) -> String {

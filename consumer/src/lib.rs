@@ -68,6 +68,7 @@ mod listener;
 mod lookup;
 mod net;
 mod offset;
+mod processor;
 mod reaction;
 mod rebalance;
 mod records;
@@ -100,6 +101,7 @@ pub use ottla_protocol::{
     ErrorCode, TopicPartition,
     records::{Header, Headers, TimestampType},
 };
+pub use processor::{Attempt, Order, Processor};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent};
 pub use records::{Iter, OwnedRecord, PartitionRecords, Record, Records};
 /// The version of rustls that [`ConsumerConfig::rustls_config`] takes.
