@@ -46,6 +46,11 @@ impl Finished {
     /// More ranges than this cannot fit, even at two bits each.
     pub(crate) const MAX_RANGES: usize = MAX_RUN_BITS / 2;
 
+    /// Whether `metadata` claims to list finished offsets, rightly or not.
+    pub(crate) fn is_in(metadata: &str) -> bool {
+        metadata.starts_with(PREFIX)
+    }
+
     /// One past the highest finished offset.
     pub(crate) fn end(&self) -> i64 {
         self.ranges.last().map_or(0, |range| range.end)

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Cause, CommitFailure, Error},
-    finished::Base,
+    finished::{Base, Finished},
     offset::CommitOffset,
     reaction::{Reaction, Setback},
 };
@@ -172,8 +172,12 @@ impl State {
         let changed = |draft: &Draft| {
             let stored = self.partitions.get(&draft.name).and_then(|p| p.committed.as_ref());
             let same = stored.is_some_and(|stored| {
+                // Another client's metadata is no reason to write, but finished offsets that a seek
+                // has discarded are.
+                let kept =
+                    draft.offset.metadata().is_empty() && !Finished::is_in(stored.metadata());
                 stored.offset() == draft.offset.offset()
-                    && ["", stored.metadata()].contains(&draft.offset.metadata())
+                    && (kept || stored.metadata() == draft.offset.metadata())
             });
             always || !same || self.commits.holds(&draft.name)
         };

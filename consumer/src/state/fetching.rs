@@ -316,6 +316,12 @@ impl State {
                 false => self.out_of_range(name, Reset::Nearest(fetched.want.offset), now),
             };
         }
+        partition.route.doubted |= matches!(
+            fetched.error,
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                | ErrorCode::UNKNOWN_TOPIC_ID
+                | ErrorCode::INCONSISTENT_TOPIC_ID
+        );
         let reaction = Reaction::to(ApiKey::Fetch, fetched.error);
         let hint = fetched.leader_hint;
         let hint_is_news = partition.route.leader.is_older_than(hint)
