@@ -7,7 +7,7 @@
 //! | 16 | topic id |
 //! | 4 | partition |
 //! | 8 | the committed offset |
-//! | 4 | leader epoch of the highest finished offset |
+//! | 4 | leader epoch of the highest finished offset, even if that was dropped to fit |
 //! | any | lengths of runs from the committed offset on, unfinished and finished in turn |
 //! | 4 | CRC-32C of all that precedes it |
 //!

@@ -122,9 +122,10 @@ impl Progress {
         });
 
         let end = ranges.last()?.end;
-        let leader_epoch = match &self.inherited {
-            Some(inherited) if inherited.end() >= end => inherited.leader_epoch,
-            _ => self.epoch_before(end)?,
+        let (topic_id, leader_epoch) = match &self.inherited {
+            // It may not have been checked yet, so it keeps the name of the log that it came from.
+            Some(theirs) if theirs.end() >= end => (theirs.topic_id, theirs.leader_epoch),
+            _ => (topic_id, self.epoch_before(end)?),
         };
         (!topic_id.is_zero()).then_some(Finished { topic_id, leader_epoch, ranges })
     }
