@@ -12,8 +12,8 @@ use std::{
 use anyhow::Result;
 use clap::Parser;
 use ottla_consumer::{
-    BoxError, Consumer, ConsumerConfig, ConsumerHandle, Partitions, RebalanceListener, Records,
-    TopicPartition,
+    BoxError, Consumer, ConsumerConfig, ConsumerHandle, Error, Partitions, RebalanceListener,
+    Records, TopicPartition,
 };
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -116,8 +116,9 @@ async fn main() -> Result<()> {
     emit("startup_complete", json!({}))?;
     let mut outcome = tokio::select! {
         outcome = consume(&mut consumer, &args) => outcome,
-        // In place of `finish_rebalance`, `close` finishes a suspended callback, and has a deadline.
-        outcome = shutdown_requested() => outcome,
+        outcome = shutdown_requested() => {
+            consumer.finish_rebalance().await.map_err(Into::into).and(outcome)
+        }
     };
     if outcome.is_ok() && args.enable_autocommit {
         outcome = consumer.commit_nowait().map_err(Into::into);
@@ -132,6 +133,7 @@ async fn consume(consumer: &mut Consumer, args: &Args) -> Result<()> {
     while left > 0 {
         let records = match consumer.poll().await {
             Ok(records) => records,
+            Err(error @ Error::Callback { .. }) => return Err(error.into()),
             Err(error) if error.is_fatal() => return Err(error.into()),
             // It is in the trace, and the consumer keeps trying.
             Err(_) => continue,

@@ -1,6 +1,7 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
 mod commits;
+mod examples;
 mod groups;
 mod harness;
 mod records;

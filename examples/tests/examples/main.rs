@@ -1,0 +1,9 @@
+//! Each example as a real process, against the test cluster over loopback TCP.
+
+mod consume;
+mod consume_faults;
+mod lag;
+mod members;
+mod program;
+mod quickstart;
+mod verifiable_consumer;
