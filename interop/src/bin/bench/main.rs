@@ -7,6 +7,7 @@ mod floor;
 mod job;
 mod measure;
 mod ottla;
+mod processor;
 mod report;
 mod results;
 mod shape;
@@ -23,10 +24,10 @@ use crate::cluster::Cluster;
 use crate::job::Job;
 use crate::measure::{Bench, IDLE, LIVE};
 use crate::results::Results;
-use crate::shape::{PLAIN, SHAPES, Shape, WIDE};
+use crate::shape::{HANDLERS, PLAIN, SHAPES, Shape, WIDE};
 
 const STALL: &str = "stall";
-const EXPERIMENTS: [&str; 3] = [LIVE, IDLE, STALL];
+const EXPERIMENTS: [&str; 4] = [LIVE, IDLE, STALL, HANDLERS.name];
 const QUICK: [&str; 4] = ["100b", "100b-lz4", "1k", "1000p"];
 
 /// Measures ottla beside other Kafka clients on a real broker, and writes a table and a chart.
@@ -153,10 +154,11 @@ async fn measure(options: &Options) -> Result<()> {
             (_, Some(shape)) => bench.drain(shape).await?,
             (LIVE, _) => bench.live().await?,
             (IDLE, _) => bench.idle().await?,
-            _ => {
+            (STALL, _) => {
                 bench.stall(&PLAIN).await?;
                 bench.stall(&WIDE).await?;
             }
+            _ => bench.handlers().await?,
         }
         // After every step, so that a run that is cut short leaves what it has.
         std::fs::write(options.out.join("results.md"), report::markdown(options, &bench.results))?;

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Options;
 use crate::client::{Client, Running, Setup};
 use crate::cluster::Cluster;
+use crate::processor::CONCURRENCY;
 use crate::results::{Entry, Metric, Results, figure, quantile};
-use crate::shape::Shape;
+use crate::shape::{HANDLERS, Shape};
 
 pub(crate) const LIVE: &str = "live";
 pub(crate) const IDLE: &str = "idle";
@@ -130,6 +131,21 @@ impl Bench<'_> {
             .ok()
             .with_context(|| format!("not done in {limit:?}"))??;
         Ok((numbers, running.peak_mib()?))
+    }
+
+    /// ottla's processor runs handlers that take time.
+    pub(crate) async fn handlers(&mut self) -> Result<()> {
+        let records = self.options.scaled(HANDLERS.records);
+        let topic = self.cluster.fill(&HANDLERS, records).await?;
+        for _ in 0..self.options.rounds {
+            let setup = self.setup(Client::Ottla, "earliest");
+            let mut running = setup.start("drain", "handlers", &topic, records).await?;
+            let figures = within("the handlers", running.numbers()).await?.map(|[busy, span]| {
+                vec![(Metric::Efficiency, 100.0 * busy as f64 / CONCURRENCY as f64 / span as f64)]
+            });
+            self.record((HANDLERS.name, Client::Ottla, "handlers"), figures)?;
+        }
+        Ok(())
     }
 
     /// Each client in turn follows steady traffic, and then shares it with a second member.

@@ -6,6 +6,7 @@ use ottla_consumer::{Consumer, ConsumerConfig};
 use tokio::runtime::Builder;
 
 use crate::job::{Job, Mode, STALL};
+use crate::processor;
 
 pub(crate) fn run(job: &Job) -> Result<()> {
     let mut builder = match job.variant.as_str() {
@@ -50,6 +51,8 @@ async fn consume(job: &Job) -> Result<()> {
                 ack.done();
             }
         }
+        "processor" => return processor::empty(consumer, job.records, tally).await,
+        "handlers" => return processor::busy(consumer, job.records).await,
         other => bail!("unknown variant {other}"),
     }
     if job.mode == Mode::Stall {

@@ -4,7 +4,7 @@ use crate::Options;
 use crate::client::{Client, Setup};
 use crate::measure::{IDLE, LIVE};
 use crate::results::{Metric, Results, figure};
-use crate::shape::{CALLS, PLAIN, SHAPES, WIDE};
+use crate::shape::{CALLS, HANDLERS, PLAIN, SHAPES, WIDE};
 
 /// A title, and the cells that follow it.
 type Row = (String, Vec<Option<String>>);
@@ -105,6 +105,12 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
             ];
             (title.to_owned(), cells)
         }),
+    );
+    let efficiency = ottla(HANDLERS.name, "handlers", Metric::Efficiency).map(figure);
+    text += &table(
+        "ottla's processor, with handlers that take time",
+        &["Percent of the ideal, from the handlers' measured time".into()],
+        [(HANDLERS.title.to_owned(), vec![efficiency])],
     );
     let stalled = [PLAIN, WIDE].map(|shape| {
         (format!("{}, reader stalled", shape.title), shape.name, Metric::StalledMemory)

@@ -22,6 +22,8 @@ pub(crate) enum Metric {
     StayingPause,
     /// Milliseconds a second.
     IdleCpu,
+    /// Percent of the speed at which no handler's slot is ever empty.
+    Efficiency,
 }
 
 /// Who did what: the name of a shape or an experiment, the client and its variant.

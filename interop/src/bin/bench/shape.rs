@@ -42,6 +42,16 @@ pub(crate) const WIDE: Shape = Shape {
     ..LZ4
 };
 
+/// The workload that Confluent's parallel-consumer publishes.
+pub(crate) const HANDLERS: Shape = Shape {
+    name: "handlers",
+    title: "One partition, 1,000 keys, 0 to 5 ms a record, 16 at a time, by key",
+    records: 10_000,
+    partitions: 1,
+    keys: 1000,
+    ..PLAIN
+};
+
 /// In the order that they run. 10,000 partitions burden the broker from then on, so they come last.
 pub(crate) const SHAPES: [Shape; 11] = [
     PLAIN,
@@ -82,10 +92,11 @@ pub(crate) const SHAPES: [Shape; 11] = [
 ];
 
 /// ottla's other ways to read, which are measured on [`PLAIN`]: the variant's name and its title.
-pub(crate) const CALLS: [(&str, &str); 3] = [
+pub(crate) const CALLS: [(&str, &str); 4] = [
     ("recv", "`recv`"),
     ("tracked", "`poll_tracked`, all acked"),
     ("stream", "`stream`, all acked"),
+    ("processor", "`Processor` by key, empty handler, all keys distinct"),
 ];
 
 impl Shape {
