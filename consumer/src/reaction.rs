@@ -27,7 +27,7 @@ impl Reaction {
     pub(crate) fn to(api: ApiKey, code: ErrorCode) -> Self {
         use {ApiKey as A, ErrorCode as E};
         match (api, code) {
-            (_, E::TOPIC_AUTHORIZATION_FAILED) => Self::Report,
+            (_, E::TOPIC_AUTHORIZATION_FAILED | E::GROUP_AUTHORIZATION_FAILED) => Self::Report,
 
             (
                 A::Fetch,

@@ -257,9 +257,12 @@ impl State {
     /// Applies the acks that have come in.
     #[inline]
     pub(crate) fn settle_acks(&mut self, now: Instant) {
-        if self.ledgers.is_empty() {
-            return;
+        if !self.ledgers.is_empty() {
+            self.read_inbox(now);
         }
+    }
+
+    fn read_inbox(&mut self, now: Instant) {
         for (partition, offset) in self.ledgers.settle() {
             let source = Source::Work(partition.clone());
             self.raise(source, Setback::Lasting(Error::AckDropped { partition, offset }), now);
@@ -273,7 +276,8 @@ impl State {
 
     /// An ack has come that somebody was waiting for.
     pub(crate) fn acks_arrived(&mut self, now: Instant) {
-        self.settle_acks(now);
+        // Even with no ledger left, since a void ack that stays unread rings at every watch.
+        self.read_inbox(now);
         self.wake.poll = true;
         self.wake.control |= std::mem::take(&mut self.delivery.drain_waits);
     }
