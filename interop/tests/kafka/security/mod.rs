@@ -109,6 +109,8 @@ impl Secured {
         Ok(ConsumerConfig::from_properties(lines)?
             .bootstrap_servers(self.kafka.address_of(listener))
             .group_id(unique("secured"))
+            // A cold JVM on a busy machine is slow to shake hands.
+            .connection_setup_timeout(Duration::from_secs(90))
             .auto_offset_reset(OffsetReset::Earliest))
     }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use anyhow::Context;
 use ottla_interop::eventually;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -15,7 +16,8 @@ use super::*;
 struct Life {
     opened: Instant,
     last_request: Instant,
-    closed_by_broker: Option<Instant>,
+    /// By either side: the consumer may act on TLS's closing alert before the socket is closed.
+    closed: Option<Instant>,
 }
 
 /// Watches a consumer's connections from outside.
@@ -40,7 +42,7 @@ impl Tap {
             (socket.into_split(), tokio::io::split(far));
         let (mut lives, now) = (self.0.lock().unwrap(), Instant::now());
         let index = lives.len();
-        lives.push(Life { opened: now, last_request: now, closed_by_broker: None });
+        lives.push(Life { opened: now, last_request: now, closed: None });
         let lives = Arc::clone(&self.0);
         tokio::spawn(async move {
             let requests = async {
@@ -53,11 +55,10 @@ impl Tap {
             };
             tokio::select! {
                 biased;
-                _ = tokio::io::copy(&mut from_broker, &mut to_client) => {
-                    lives.lock().unwrap()[index].closed_by_broker = Some(Instant::now());
-                }
                 () = requests => {}
+                _ = tokio::io::copy(&mut from_broker, &mut to_client) => {}
             }
+            lives.lock().unwrap()[index].closed = Some(Instant::now());
         });
         Ok(near)
     }
@@ -123,9 +124,14 @@ async fn connections_that_the_broker_closed_while_idle_are_replaced() -> Result<
     };
     let before = ask().await?;
 
-    let all_closed =
-        || async { Ok(tap.lives().iter().all(|life| life.closed_by_broker.is_some())) };
-    eventually("the broker to close the idle connections", all_closed).await?;
+    // The consumer's own limit on idle time is far longer than this test may take.
+    let all_closed = || async { Ok(tap.lives().iter().all(|life| life.closed.is_some())) };
+    eventually("the broker to close the idle connections", all_closed)
+        .await
+        .with_context(|| format!("{:?}", tap.lives()))?;
+    let lives = tap.lives();
+    let idled = |life: &Life| life.closed >= Some(life.last_request + IDLE / 2);
+    assert!(lives.iter().any(idled), "{lives:?}");
     assert_eq!(ask().await?, before);
     Ok(consumer.close().await?)
 }
