@@ -67,7 +67,8 @@ pub enum RebalanceEvent {
     /// These arrive here: [`Error::Assignor`]; an [`Error::Group`] with which the coordinator
     /// refuses to be found, or refuses a join, sync or heartbeat; and whatever
     /// [fatal](Error::is_fatal) error ends a membership, after the partitions were reported lost.
-    /// Faults of connections, fetches and commits, and a missed poll interval, do not.
+    /// A coordinator that is loading or moving, faults of connections, fetches and commits, and a
+    /// missed poll interval do not.
     Error(Error),
 }
 

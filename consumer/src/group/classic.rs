@@ -267,6 +267,11 @@ impl Classic {
             Term { identity, subscription_version: bid.subscription_version, watch, rejoin: None };
         let usable =
             self.apply(&**assignor, &bid, assignment, &mut term) && readable && !plan_failed;
+        if usable && leads {
+            // Not as a follower, or members that all fail would pass the lead round at full speed.
+            self.failed_plans = 0;
+            self.penalty.reset();
+        }
         self.judge(usable, plan_failed && !alone, &mut term);
         Ok(term)
     }
@@ -405,8 +410,6 @@ impl Classic {
     /// for that long, so that another member can lead.
     fn judge(&mut self, usable: bool, others_could_lead: bool, term: &mut Term) {
         if usable {
-            self.failed_plans = 0;
-            self.penalty.reset();
             return self.shared.lock().clear(&Source::Rebalance);
         }
         let at = Instant::now() + self.penalty.next();

@@ -62,12 +62,15 @@ impl Heart {
             let asked = shared.until(|state| state.take_heartbeat_request().then_some(()));
             let _ = timeout_at(self.due, asked).await;
             self.rest();
+            let sent_at = Instant::now();
             let reply = self.coordinator.call_within(&request, settings.session_timeout / 2).await;
             let setback = match reply.map(|reply| reply.error_code) {
                 Ok(code @ (ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS)) => {
                     self.backoff.reset();
+                    // The coordinator counts from the request, however late its reply is.
+                    let left = settings.session_timeout.saturating_sub(sent_at.elapsed());
                     let mut state = shared.lock();
-                    state.renew_session(settings.session_timeout, Instant::now());
+                    state.renew_session(left, Instant::now());
                     state.clear(&Source::Coordinator);
                     if code.is_ok() {
                         continue;

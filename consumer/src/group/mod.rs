@@ -34,20 +34,22 @@ async fn obey(shared: &Shared, mut membership: impl Membership) -> Infallible {
                 shared.lock().has_left();
             }
             Order::Join => {
+                let mut began = None;
                 let keep = async {
                     if let Some(at) = not_before {
                         sleep_until(at).await;
                     }
-                    let began = Instant::now();
+                    began = Some(Instant::now());
                     membership.keep().await;
-                    began
                 };
-                // A coordinator that drops the member at once must not cause a tight loop.
-                not_before = tokio::select! {
+                tokio::select! {
                     biased;
-                    () = shared.until(|state| state.membership_is_over().then_some(())) => None,
-                    began = keep => Some(began + backoff.next()),
-                };
+                    () = shared.until(|state| state.membership_is_over().then_some(())) => {}
+                    () = keep => {}
+                }
+                // A membership that the coordinator or a callback ends at once must not cause a
+                // tight loop.
+                not_before = began.map(|began| began + backoff.next()).or(not_before);
             }
         }
     }

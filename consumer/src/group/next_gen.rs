@@ -68,7 +68,7 @@ impl Membership for NextGen {
                 Ok((reply, acknowledged)) if reply.error_code.is_ok() => {
                     backoff.reset();
                     confirmed = Some(self.topics.clone());
-                    self.adopt(reply, &mut target, acknowledged);
+                    self.adopt(reply, &mut target, acknowledged, sent_at);
                     self.rest(&mut target, sent_at + self.interval).await;
                     continue;
                 }
@@ -201,6 +201,7 @@ impl NextGen {
         reply: ConsumerGroupHeartbeatResponse,
         target: &mut Target,
         acknowledged: bool,
+        sent_at: Instant,
     ) {
         if self.epoch == JOINING {
             tracing::info!(
@@ -216,7 +217,8 @@ impl NextGen {
             target.receive(assignment.topic_partitions, acknowledged);
         }
         let mut state = self.shared.lock();
-        state.renew_session(self.session(), Instant::now());
+        // The coordinator counts from the request, however late its reply is.
+        state.renew_session(self.session().saturating_sub(sent_at.elapsed()), Instant::now());
         state.joined(Identity { member_id: self.member_id.clone(), generation: self.epoch });
         state.clear(&Source::Coordinator);
         state.clear(&Source::Rebalance);

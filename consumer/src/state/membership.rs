@@ -173,6 +173,13 @@ impl State {
         self.wake.control |= self.member.last_poll.replace(now).is_none();
     }
 
+    /// Polls from before a subscription neither start a join nor count against the interval.
+    pub(super) fn await_first_poll(&mut self) {
+        if !self.is_member() {
+            self.member.last_poll = None;
+        }
+    }
+
     /// Starts the poll interval afresh, without asking to rejoin as a poll does.
     pub(crate) fn showed_life(&mut self, now: Instant) {
         self.check_liveness(now);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ottla_assignor::RebalanceProtocol;
 use regex::Regex;
 use tokio::time::Instant;
 
@@ -111,7 +112,11 @@ impl State {
         self.member.leaving |= was_in_group && !self.subscription.needs_group();
         self.faults.retain_topics(|_| false);
         if was_in_group {
-            self.narrow(|state, topic| state.is_subscribed_to(topic));
+            // An eager member gives everything up in one notice, since `unassign()` means all.
+            let keeps = self.settings.rebalance_protocol() == RebalanceProtocol::Cooperative;
+            self.narrow(|state, topic| keeps && state.is_subscribed_to(topic));
+        } else {
+            self.await_first_poll();
         }
         self.wake_all();
     }

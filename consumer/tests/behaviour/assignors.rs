@@ -23,6 +23,8 @@ under_classic_protocols! {
     failing_hook_is_reported_by_name_and_heals,
     leader_whose_assignor_keeps_failing_lets_another_lead,
     member_whose_user_data_panics_does_not_hold_the_others,
+    assignor_that_fails_everywhere_is_paced_and_reported_again,
+    unassigning_at_every_error_event_does_not_spin,
     partitions_go_to_the_rack_that_holds_them,
     uneven_subscriptions_give_each_partition_one_reader,
     large_assignment_is_shared_out,
@@ -208,6 +210,32 @@ async fn member_whose_user_data_panics_does_not_hold_the_others(protocol: Protoc
     assert_eq!(b.log.owned().len(), 2);
     assert!(matches!(a.error().await, Error::Assignor { .. }));
     scene.assert_each_once([&mut a, &mut b]).await;
+}
+
+async fn assignor_that_fails_everywhere_is_paced_and_reported_again(protocol: Protocol) {
+    let scene = Scene::new(protocol, 2);
+    let flawed = Weighted::new(protocol, 1);
+    flawed.set(Some(Flaw::Error));
+    let mut a = scene.peer_with(flawed.config(&scene, "a")).await;
+    let mut b = scene.peer_with(flawed.config(&scene, "b")).await;
+    poll_for([&mut a, &mut b], 300).await;
+    assert!(scene.group.generation() < 80, "{} rebalances", scene.group.generation());
+    flawed.set(None);
+    scene.assert_each_once([&mut a, &mut b]).await;
+    assert!(a.log.errors().len() + b.log.errors().len() >= 4);
+}
+
+async fn unassigning_at_every_error_event_does_not_spin(protocol: Protocol) {
+    let scene = Scene::styled(protocol, Style::Callback, 1);
+    let flawed = Weighted::new(protocol, 1);
+    flawed.set(Some(Flaw::PanicOnAssignment));
+    // Without any latency a spin would stop the paused clock.
+    scene.cluster.on::<SyncGroupRequest>().always().delay(secs(1) / 100);
+    let mut a = scene.peer_with(flawed.config(&scene, "a")).await;
+    a.log.unassign_on_error();
+    poll_for([&mut a], 10).await;
+    let errors = a.log.errors().len();
+    assert!((1..20).contains(&errors), "{errors} errors");
 }
 
 #[tokio::test(start_paused = true)]

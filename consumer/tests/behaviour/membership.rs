@@ -16,9 +16,11 @@ under_each_protocol! {
     member_follows_its_coordinator,
     member_outlives_its_coordinator,
     zombie_stops_delivering_and_commits_nothing,
+    late_heartbeat_reply_does_not_prolong_a_zombie,
     commit_is_the_first_to_learn_of_an_eviction,
     missed_poll_interval_leaves_and_rejoins_at_the_next_poll,
     waiting_on_an_empty_topic_counts_as_polling,
+    time_without_a_subscription_is_no_missed_poll,
     prefetched_records_do_not_outlive_the_revoke,
     rebalance_does_not_disturb_the_offset_lookup,
     commits_in_a_tight_loop_cross_rebalances,
@@ -106,6 +108,18 @@ async fn zombie_stops_delivering_and_commits_nothing(protocol: Protocol) {
     assert_eq!(scene.group.commits(), []);
 }
 
+async fn late_heartbeat_reply_does_not_prolong_a_zombie(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let mut a = scene.reader(scene.config("a").fault_report_interval(secs(600))).await;
+    let heartbeats = || scene.cluster.on_any().when(|request| is_heartbeat(request.api_key));
+    let mut late = heartbeats().delay_reply(secs(15));
+    polling([&mut a], late.received()).await;
+    heartbeats().always().never_answer();
+    until([&mut a], |_| scene.group.members().is_empty()).await;
+    poll_for([&mut a], 1).await;
+    assert_eq!(a.log.notices(), ["Lost 0"]);
+}
+
 async fn commit_is_the_first_to_learn_of_an_eviction(protocol: Protocol) {
     let scene = Scene::new(protocol, 1);
     let mut a = scene.reader(scene.config("a")).await;
@@ -141,6 +155,16 @@ async fn waiting_on_an_empty_topic_counts_as_polling(protocol: Protocol) {
     sleep(secs(49)).await;
     scene.assert_each_once([&mut a]).await;
     assert!(a.log.notices().is_empty());
+}
+
+async fn time_without_a_subscription_is_no_missed_poll(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let mut a = scene.reader(scene.config("a").max_poll_interval(secs(60))).await;
+    a.consumer.unsubscribe().await.unwrap();
+    sleep(secs(100)).await;
+    a.consumer.subscribe([TOPIC]).unwrap();
+    sleep(secs(1)).await;
+    scene.assert_each_once([&mut a]).await;
 }
 
 async fn prefetched_records_do_not_outlive_the_revoke(protocol: Protocol) {

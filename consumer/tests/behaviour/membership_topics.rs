@@ -20,6 +20,7 @@ under_each_protocol! {
     missing_topic_is_reported_and_read_once_it_exists,
     recreated_topic_is_read_from_its_start,
     added_topic_disturbs_only_an_eager_member,
+    dropped_topic_is_revoked_in_one_notice_and_committed,
     same_subscription_again_changes_nothing,
     subscription_that_is_changed_back_at_once_skips_nothing,
     empty_subscription_leaves_the_group,
@@ -151,6 +152,28 @@ async fn added_topic_disturbs_only_an_eager_member(protocol: Protocol) {
     };
     assert_eq!(a.log.notices(), expected);
     scene.assert_each_once([&mut a]).await;
+}
+
+/// An eager callback answers with `unassign()`, which must mean everything.
+async fn dropped_topic_is_revoked_in_one_notice_and_committed(protocol: Protocol) {
+    let scene = Scene::styled(protocol, Style::Callback, 1);
+    scene.cluster.create_topic("refunds", 1);
+    let mut a = scene.peer("a").await;
+    a.consumer.subscribe([TOPIC, "refunds"]).unwrap();
+    a.log.polled(a.consumer.poll().await);
+    scene.append(1);
+    a.log.polled(a.consumer.poll().await);
+    a.log.notices();
+
+    a.consumer.subscribe(["refunds"]).unwrap();
+    scene.append(5);
+    poll_for([&mut a], 10).await;
+    let expected: &[_] = match protocol {
+        Protocol::Eager => &["Revoked 0 refunds-0", "Assigned refunds-0"],
+        _ => &["Revoked 0"],
+    };
+    assert_eq!(a.log.notices(), expected);
+    assert_eq!((a.log.count(), scene.committed(&partition(0))), (11, Some(11)));
 }
 
 async fn same_subscription_again_changes_nothing(protocol: Protocol) {
