@@ -11,6 +11,12 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::{error::CommitFailure, offset::CommitOffset};
 
+/// The coordinator stores a request as one batch, with a record for each partition, and answers
+/// `UNKNOWN_SERVER_ERROR` if that is above `message.max.bytes`, by default about 1 MB.
+const FULL_REQUEST_BYTES: usize = 512 << 10;
+/// What such a record takes beside its group, topic and metadata.
+const RECORD_BYTES: usize = 64;
+
 pub(crate) type Failures = BTreeMap<TopicPartition, CommitFailure>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +69,9 @@ impl Entry {
 pub(super) struct CommitQueue {
     waiting: BTreeMap<TopicPartition, Entry>,
     in_flight: BTreeMap<TopicPartition, Entry>,
+    /// The first partition that did not fit the last request. The next starts there, so that
+    /// frequent commits cannot starve it.
+    left_behind: Option<TopicPartition>,
     callers: BTreeMap<CallerId, Caller>,
     last_caller: u64,
     /// Attempts in a row that must be repeated, and when the next may be made.
@@ -120,12 +129,28 @@ impl CommitQueue {
         self.waiting.insert(name, entry);
     }
 
-    /// Puts the waiting commits that pass `sendable` in flight.
+    /// Puts a request's worth of the waiting commits that pass `sendable` in flight.
     pub(super) fn launch(
         &mut self,
+        group: &str,
         sendable: impl Fn(&TopicPartition) -> bool,
     ) -> Vec<(TopicPartition, CommitOffset)> {
-        self.in_flight.extend(self.waiting.extract_if(.., |name, _| sendable(name)));
+        let start = self.left_behind.take();
+        let mut bytes = 0;
+        for wrapped in [false, true] {
+            self.in_flight.extend(self.waiting.extract_if(.., |name, entry| {
+                if (Some(name) < start.as_ref()) != wrapped || !sendable(name) {
+                    return false;
+                }
+                if bytes >= FULL_REQUEST_BYTES {
+                    self.left_behind.get_or_insert_with(|| name.clone());
+                    return false;
+                }
+                bytes +=
+                    RECORD_BYTES + group.len() + name.topic().len() + entry.offset.metadata().len();
+                true
+            }));
+        }
         self.in_flight.iter().map(|(name, entry)| (name.clone(), entry.offset.clone())).collect()
     }
 
@@ -176,5 +201,32 @@ impl CommitQueue {
             open.extend((entry.issuers.len() < others).then(|| name.clone()));
         }
         open.iter().for_each(|name| self.answer(id, name, Some(failure)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_take_turns_when_commits_never_fit_in_one() {
+        let mut queue = CommitQueue::default();
+        let mut unsent: Partitions =
+            (0..300).map(|index| TopicPartition::new("t", index)).collect();
+        for _ in 0..3 {
+            for index in 0..300 {
+                let offset = CommitOffset::new(0).with_metadata("x".repeat(4000));
+                let (deadline, issuers) = (Instant::now(), vec![Issuer::Unattended]);
+                let entry = Entry { offset, metadata_is_optional: false, deadline, issuers };
+                queue.submit(TopicPartition::new("t", index), entry);
+            }
+            let request = queue.launch("g", |_| true);
+            assert_eq!(request.len(), 129);
+            for (name, _) in request {
+                queue.land(&name);
+                unsent.remove(&name);
+            }
+        }
+        assert_eq!(unsent, Partitions::new());
     }
 }

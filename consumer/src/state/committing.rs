@@ -209,7 +209,8 @@ impl State {
 
     pub(crate) fn launch_commits(&mut self, now: Instant) -> Option<CommitBatch> {
         self.check_liveness(now);
-        let offsets = self.commits.launch(|name| is_sendable(&self.partitions, name));
+        let offsets =
+            self.commits.launch(&self.group_id(), |name| is_sendable(&self.partitions, name));
         let identity = self.identity().filter(|_| self.is_member()).cloned();
         (!offsets.is_empty()).then_some(CommitBatch { identity, offsets })
     }

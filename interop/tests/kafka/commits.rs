@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use ottla_consumer::{CommitOffset, Consumer};
 use ottla_interop::*;
 
 use crate::support::*;
@@ -62,4 +63,18 @@ async fn closing_after_a_handler_fails_loses_nothing() -> Result<()> {
         [(Partition::new(&topic, 0), (handled..2000).collect())].into()
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_commit_larger_than_the_brokers_batch_limit_succeeds() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (kafka.topic("large-commit", 300).await?, unique("large-commit"));
+    let consumer = Consumer::connect(config(kafka, &group)).await?;
+    let offset = CommitOffset::new(0).with_metadata("x".repeat(4000));
+    let partitions = consumer.partitions_for(&topic).await?;
+    consumer.commit_offsets(partitions.iter().map(|partition| (partition, offset.clone()))).await?;
+
+    let commits = kafka.admin().committed(&group, &topic).await?;
+    assert_eq!(commits.values().filter(|commit| commit.metadata == offset.metadata()).count(), 300);
+    kafka.admin().delete_topic(&topic).await
 }
