@@ -121,8 +121,7 @@ struct Story {
     settled: usize,
     /// The highest offset that was sought. The application does without what lies below it.
     waived: i64,
-    /// The lowest offset that the log was cut back to.
-    truncated: Option<i64>,
+    truncated: bool,
     /// The stored offset, and since when it has been that.
     committed: Option<(i64, Duration)>,
     ownerships: Vec<Ownership>,
@@ -142,7 +141,7 @@ impl Story {
             end: log.end,
             settled: 0,
             waived: 0,
-            truncated: None,
+            truncated: false,
             committed: None,
             ownerships: Vec::new(),
             stretches: Vec::new(),
@@ -244,7 +243,8 @@ impl Story {
         let expected = next.unwrap_or(start);
         if offset < expected {
             match next {
-                _ if self.truncated.is_some_and(|cut| cut < expected) => {}
+                // The position may have been past the cut by records that are never shown.
+                _ if self.truncated => {}
                 Some(_) => return broken(Breach::OutOfOrder, format!("{expected} was next")),
                 None => return broken(Breach::Replayed, format!("{expected} was committed")),
             }
@@ -257,7 +257,7 @@ impl Story {
         if let Some(skipped) = skipped {
             return broken(Breach::Skipped, format!("nobody has finished {skipped:?}"));
         }
-        if let Some(owner) = sealed_by.filter(|_| self.truncated.is_none()) {
+        if let Some(owner) = sealed_by.filter(|_| !self.truncated) {
             return broken(Breach::Replayed, format!("member {owner} handed it over finished"));
         }
 
@@ -297,7 +297,7 @@ impl Story {
     fn justifies(&self, stretch: &Stretch, offset: i64, epoch: Option<i32>, now: Duration) -> bool {
         let then = stretch.ended.unwrap_or(now);
         // A truncation voids acks, and what has left the log cannot be delivered again.
-        let void = |fate: &Fate| self.truncated.is_some() && fate.is_removed(then);
+        let void = |fate: &Fate| self.truncated && fate.is_removed(then);
         let unfinished = stretch.unfinished.iter().map(|&index| &self.fates[index]);
         unfinished.take_while(|fate| fate.record.offset < offset).all(void)
             && self.owed(stretch.next.unwrap_or(self.waived)..offset, epoch, then).is_none()
@@ -403,10 +403,7 @@ impl Checker {
             Event::Committed { member, partition, offset, epoch } => {
                 self.story(partition)?.commit(member, offset, epoch, now)?;
             }
-            Event::Truncated { partition, offset } => {
-                let truncated = &mut self.story(partition)?.truncated;
-                *truncated = Some(truncated.map_or(offset, |earlier| earlier.min(offset)));
-            }
+            Event::Truncated { partition, .. } => self.story(partition)?.truncated = true,
             Event::Failed { foreseen: false, .. } => {
                 return broken(Breach::UnforeseenError, "no fault explains it");
             }

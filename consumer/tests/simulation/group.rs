@@ -1,0 +1,127 @@
+//! The members of a run, as their operator sees them: started, steered, stopped and killed.
+
+use std::sync::{Arc, OnceLock};
+
+use fastrand::Rng;
+use ottla_consumer::{ConsumerHandle, TopicPartition};
+use ottla_testkit::{Cluster, Release};
+use tokio::{sync::mpsc, task::JoinHandle};
+
+use crate::{
+    history::{Event, Member},
+    journal::Journal,
+    member::{self, Exit, Order, Persona},
+    plan::{Dice, Habits, Plan},
+};
+
+/// How many members may live at once.
+const HOSTS: usize = 4;
+
+pub(crate) struct Life {
+    pub(crate) persona: Persona,
+    host: usize,
+    /// It outlives the consumer, which must not keep anything open.
+    handle: Arc<OnceLock<ConsumerHandle>>,
+    orders: mpsc::UnboundedSender<Order>,
+    task: JoinHandle<()>,
+    ending: bool,
+}
+
+impl Life {
+    pub(crate) fn order(&mut self, order: Order) {
+        self.persona.journal.print(|| format!("member {} is told {order:?}", self.persona.member));
+        self.ending |= matches!(order, Order::Exit(_));
+        // It may have met a fatal error.
+        let _ = self.orders.send(order);
+    }
+
+    pub(crate) fn crash(&mut self) {
+        self.ending = true;
+        self.task.abort();
+        self.persona.journal.write(Event::Abandoned { member: self.persona.member });
+    }
+
+    pub(crate) fn handle(&self) -> Option<&ConsumerHandle> {
+        self.handle.get()
+    }
+
+    pub(crate) fn pick_partition(&self, rng: &mut Rng) -> Option<TopicPartition> {
+        let assigned = self.handle()?.assignment();
+        (!assigned.is_empty()).then(|| rng.pick(assigned.as_slice()))
+    }
+}
+
+pub(crate) struct Group {
+    cluster: Cluster,
+    journal: Journal,
+    plan: Plan,
+    is_static: [bool; HOSTS],
+    lives: Vec<Life>,
+}
+
+impl Group {
+    pub(crate) fn new(cluster: &Cluster, journal: &Journal, plan: Plan, rng: &mut Rng) -> Self {
+        let some_static = plan.release > Release::V2_1 && rng.one_in(3);
+        let is_static = [(); HOSTS].map(|()| some_static && !rng.one_in(3));
+        let (cluster, journal) = (cluster.clone(), journal.clone());
+        Self { cluster, journal, plan, is_static, lives: Vec::new() }
+    }
+
+    /// Starts a member, if the host that it picks is free.
+    pub(crate) fn join(&mut self, rng: &mut Rng) {
+        let host = rng.u32(..HOSTS as u32) as usize;
+        let on_host = || self.lives.iter().filter(|life| life.host == host);
+        if on_host().any(|life| !life.task.is_finished()) {
+            return;
+        }
+        let (member, plan) = (self.lives.len() as Member, self.plan);
+        let instance = self.is_static[host].then_some(host);
+        let persona = Persona {
+            member,
+            habits: Habits::new(&plan, rng),
+            rough: plan.rough,
+            may_be_fenced: instance.is_some() && (plan.rough || on_host().next().is_some()),
+            journal: self.journal.clone(),
+        };
+        let config = plan.config(&self.cluster, member, instance, &persona.habits, rng);
+        self.journal.print(|| format!("member {member} has {:?} and {config:?}", persona.habits));
+        let (handle, (orders, inbox)) = (Arc::default(), mpsc::unbounded_channel());
+        let slot = Arc::clone(&handle);
+        let life = member::live(persona.clone(), config, plan.topics, rng.fork(), slot, inbox);
+        let task = tokio::spawn(life);
+        self.lives.push(Life { persona, host, handle, orders, task, ending: false });
+    }
+
+    pub(crate) fn living(&mut self) -> impl Iterator<Item = &mut Life> {
+        self.lives.iter_mut().filter(|life| !life.ending && !life.task.is_finished())
+    }
+
+    pub(crate) fn pick(&mut self, rng: &mut Rng) -> Option<&mut Life> {
+        let count = self.living().count() as u32;
+        self.living().nth(rng.u32(..count.max(1)) as usize)
+    }
+
+    /// What members still count as buffered or unfinished, whether they live or not.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, Member, usize)> {
+        self.lives.iter().filter_map(|life| Some((life.persona.member, life.handle()?))).flat_map(
+            |(member, handle)| {
+                let stats = handle.stats();
+                [
+                    ("buffered bytes", member, stats.buffered_bytes),
+                    ("unacked records", member, stats.unacked_records),
+                    ("unacked bytes", member, stats.unacked_bytes),
+                ]
+            },
+        )
+    }
+
+    pub(crate) async fn close(&mut self) {
+        self.living().for_each(|life| life.order(Order::Exit(Exit::CommitAndClose)));
+        for life in &mut self.lives {
+            if let Some(panic) = (&mut life.task).await.err().and_then(|e| e.try_into_panic().ok())
+            {
+                std::panic::resume_unwind(panic);
+            }
+        }
+    }
+}

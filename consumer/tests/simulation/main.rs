@@ -1,0 +1,130 @@
+//! Whole groups of consumers under faults, on a paused clock, each from one seed.
+//!
+//! ```text
+//! OTTLA_SEEDS=100000 OTTLA_FIRST_SEED=0 cargo test --release -p ottla-consumer --test simulation every_seed
+//! ```
+//!
+//! That uses every core, or `OTTLA_THREADS` of them. A failure names its seed, and
+//! `OTTLA_TRACE=1 OTTLA_SEEDS=1 OTTLA_FIRST_SEED=<seed>` replays it with every event, request and
+//! reply printed.
+
+mod callback;
+mod checker;
+mod faults;
+mod group;
+mod history;
+mod journal;
+mod logs;
+mod member;
+mod plan;
+mod regressions;
+mod run;
+mod runner;
+mod wiretap;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    env,
+    mem::discriminant,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use self::{
+    checker::{Breach, check},
+    history::{Event, History},
+    run::simulate,
+    runner::Runner,
+};
+
+fn variable(name: &str) -> Option<u64> {
+    let text = env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+}
+
+#[test]
+fn every_seed_keeps_the_promise() {
+    let first = variable("OTTLA_FIRST_SEED").unwrap_or(0);
+    let seeds = first..first + variable("OTTLA_SEEDS").unwrap_or(300);
+    let trace = variable("OTTLA_TRACE").is_some_and(|level| level > 0);
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let threads = variable("OTTLA_THREADS").unwrap_or(cores).max(1);
+    let failures = Runner { threads, patience: Duration::from_secs(60) }
+        .run(seeds, move |seed| check(&simulate(seed, trace)).map_err(|found| found.to_string()));
+    let lines: Vec<_> = failures.iter().map(|(seed, why)| format!("seed {seed}: {why}")).collect();
+    assert!(
+        lines.is_empty(),
+        "\n{}\nreplay one with OTTLA_TRACE=1 OTTLA_SEEDS=1 OTTLA_FIRST_SEED=<seed>",
+        lines.join("\n")
+    );
+}
+
+/// A history ends with a digest of every request's time, sender and kind.
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..20 {
+        let elsewhere = thread::spawn(move || simulate(seed, false));
+        assert!(simulate(seed, false) == elsewhere.join().unwrap(), "seed {seed} differs");
+    }
+}
+
+#[test]
+fn a_few_seeds_meet_every_kind_of_event() {
+    let events = (0..40).flat_map(|seed| simulate(seed, false).events);
+    let kinds: HashSet<_> = events.map(|(_, event)| discriminant(&event)).collect();
+    assert_eq!(kinds.len(), 16);
+}
+
+#[test]
+fn a_livelock_fails_with_its_seed() {
+    let released = Arc::new(AtomicBool::new(false));
+    let stop = Arc::clone(&released);
+    let failures =
+        Runner { threads: 1, patience: Duration::from_millis(50) }.run(7..8, move |_| {
+            run::paused(async {
+                while !stop.load(Relaxed) {
+                    tokio::task::yield_now().await;
+                }
+                Ok(())
+            })
+        });
+    released.store(true, Relaxed);
+    assert!(failures[&7].starts_with("Livelock"), "{failures:?}");
+}
+
+/// What the checker says of good runs in which `damage` has been done to the events.
+fn verdicts(damage: impl Fn(&mut Vec<(Duration, Event)>)) -> BTreeSet<Breach> {
+    let verdict = |mut history: History| {
+        damage(&mut history.events);
+        check(&history).err().map(|violation| violation.breach)
+    };
+    (0..8).filter_map(|seed| verdict(simulate(seed, false))).collect()
+}
+
+#[test]
+fn the_checker_sees_a_commit_that_is_one_too_far() {
+    let found = verdicts(|events| {
+        for (_, event) in events {
+            if let Event::Committed { offset, .. } = event {
+                *offset += 1;
+            }
+        }
+    });
+    assert!(found.contains(&Breach::CommitPastUnfinished), "{found:?}");
+}
+
+#[test]
+fn the_checker_sees_a_missing_notice() {
+    let found = verdicts(|events| events.retain(|(_, e)| !matches!(e, Event::Unassigned { .. })));
+    assert_eq!(found, [Breach::Notices].into());
+}
+
+#[test]
+fn the_checker_sees_a_group_that_never_commits() {
+    let found = verdicts(|events| events.retain(|(_, e)| !matches!(e, Event::Committed { .. })));
+    assert_eq!(found, [Breach::Stalled].into());
+}

@@ -1,0 +1,85 @@
+//! What seeds have found, each in its smallest form.
+
+use std::time::Duration;
+
+use ottla_consumer::{
+    Consumer, ConsumerConfig, Error, ErrorCode, GroupProtocol, OffsetReset, TopicPartition,
+};
+use ottla_testkit::{Cluster, protocol::messages::OffsetCommitRequest};
+use tokio::time::timeout;
+
+use crate::{
+    plan::{GROUP, ms},
+    run::paused,
+    runner::Runner,
+};
+
+const TOPIC: &str = "orders";
+
+/// Runs a test on one partition with three records. It fails even if it stops the paused clock.
+fn scenario(test: impl AsyncFn(Cluster) + Clone + Send + 'static) {
+    let failures = Runner { threads: 1, patience: Duration::from_secs(60) }.run(0..1, move |_| {
+        paused(async {
+            let cluster = Cluster::builder().brokers(2).start();
+            cluster.create_topic(TOPIC, 1);
+            cluster.partition(TOPIC, 0).append(["a", "b", "c"]);
+            timeout(ms(600_000), test(cluster)).await.map_err(|_| "the test hung".to_owned())
+        })
+    });
+    assert!(failures.is_empty(), "{failures:?}");
+}
+
+fn config(cluster: &Cluster) -> ConsumerConfig {
+    ConsumerConfig::new(cluster.bootstrap_servers())
+        .connector(cluster.connector())
+        .group_id(GROUP)
+        .auto_offset_reset(OffsetReset::Earliest)
+        .random_seed(1)
+}
+
+async fn member(config: ConsumerConfig) -> Consumer {
+    let consumer = Consumer::connect(config).await.unwrap();
+    consumer.subscribe([TOPIC]).unwrap();
+    consumer
+}
+
+#[test]
+fn a_void_ack_does_not_make_the_last_commit_spin() {
+    scenario(async |cluster| {
+        let mut consumer = member(config(&cluster)).await;
+        let records = consumer.poll_tracked().await.unwrap();
+        consumer.seek(&TopicPartition::new(TOPIC, 0), 2).unwrap();
+        records.for_each(|(_, ack)| ack.done());
+        cluster.on::<OffsetCommitRequest>().delay_reply(ms(100));
+        consumer.close().await.unwrap();
+        assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(2));
+    });
+}
+
+#[test]
+fn a_next_generation_member_outlasts_being_denied_its_group() {
+    scenario(async |cluster| {
+        let config = config(&cluster).group_protocol(GroupProtocol::Consumer);
+        let mut consumer = member(config.enable_auto_commit(false)).await;
+        assert_eq!(consumer.poll().await.unwrap().len(), 3);
+        cluster.group(GROUP).deny();
+        let error = consumer.poll().await.unwrap_err();
+        let denied = ErrorCode::GROUP_AUTHORIZATION_FAILED;
+        assert!(matches!(error, Error::Group { code, .. } if code == denied), "{error}");
+        cluster.group(GROUP).allow();
+        cluster.partition(TOPIC, 0).append(["d"]);
+        assert_eq!(consumer.recv().await.unwrap().offset(), 3);
+    });
+}
+
+#[test]
+fn a_handle_that_outlives_its_consumer_keeps_no_connection_open() {
+    scenario(async |cluster| {
+        let mut consumer = member(config(&cluster)).await;
+        assert_eq!(consumer.poll().await.unwrap().len(), 3);
+        let handle = consumer.handle();
+        consumer.close().await.unwrap();
+        cluster.wait_until(|| cluster.connections().is_empty()).await;
+        assert!(matches!(handle.commit().await, Err(Error::Closed)));
+    });
+}

@@ -1,0 +1,77 @@
+//! Runs seeds on threads, and gives up on one that never ends.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// No more seeds are started once this many have failed.
+const MAX_FAILURES: usize = 20;
+
+pub(crate) struct Runner {
+    pub(crate) threads: u64,
+    /// A livelock stops the paused clock, so only the real one can tell.
+    pub(crate) patience: Duration,
+}
+
+struct Progress {
+    waiting: Range<u64>,
+    running: BTreeMap<u64, Instant>,
+    failures: BTreeMap<u64, String>,
+}
+
+impl Progress {
+    fn start(&mut self) -> Option<u64> {
+        let seed = self.waiting.next().filter(|_| self.failures.len() < MAX_FAILURES)?;
+        self.running.insert(seed, Instant::now());
+        Some(seed)
+    }
+
+    fn finish(&mut self, seed: u64, outcome: Result<(), String>) {
+        self.running.remove(&seed);
+        self.failures.extend(outcome.err().map(|why| (seed, why)));
+    }
+}
+
+impl Runner {
+    /// Gives the seeds that failed, and why. The thread of one that hangs is left behind.
+    pub(crate) fn run(
+        &self,
+        seeds: Range<u64>,
+        test: impl Fn(u64) -> Result<(), String> + Clone + Send + 'static,
+    ) -> BTreeMap<u64, String> {
+        let (running, failures) = Default::default();
+        let progress = Arc::new(Mutex::new(Progress { waiting: seeds, running, failures }));
+        let (working, all_ended) = mpsc::channel::<()>();
+        for _ in 0..self.threads {
+            let (progress, test, working) = (Arc::clone(&progress), test.clone(), working.clone());
+            thread::spawn(move || {
+                let _working = working;
+                let next = || progress.lock().unwrap().start();
+                while let Some(seed) = next() {
+                    let outcome = catch_unwind(AssertUnwindSafe(|| test(seed)));
+                    let outcome = outcome.unwrap_or_else(|panic| {
+                        let text = panic.downcast_ref::<String>();
+                        Err(format!("Panic: {}", text.map_or("see above", String::as_str)))
+                    });
+                    progress.lock().unwrap().finish(seed, outcome);
+                }
+            });
+        }
+        drop(working);
+        while all_ended.recv_timeout(self.patience / 10) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let mut progress = progress.lock().unwrap();
+            let stuck = progress.running.iter().find(|(_, since)| since.elapsed() > self.patience);
+            if let Some((&seed, _)) = stuck {
+                progress.finish(seed, Err(format!("Livelock: no end in {:?}", self.patience)));
+                progress.waiting = 0..0;
+                break;
+            }
+        }
+        std::mem::take(&mut progress.lock().unwrap().failures)
+    }
+}
