@@ -1,5 +1,9 @@
 //! What applications see of the consumer, against the testkit on a paused clock.
 
+mod acks;
+mod acks_bounds;
+mod acks_rebalances;
+mod acks_support;
 mod assignors;
 mod basics;
 mod callbacks;
@@ -9,6 +13,7 @@ mod clusters;
 mod collections;
 mod commits;
 mod fetching;
+mod finished;
 mod logs;
 mod membership;
 mod membership_classic;
@@ -19,6 +24,10 @@ mod membership_trace;
 mod metrics;
 mod next_gen;
 mod positions;
+mod processor;
+mod processor_rebalances;
+mod processor_stopping;
+mod processor_support;
 mod recorder;
 mod shutdown;
 mod support;
