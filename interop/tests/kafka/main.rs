@@ -7,6 +7,7 @@ mod harness;
 mod membership;
 mod mixed;
 mod next_gen;
+mod processing;
 mod records;
 mod security;
 mod support;
