@@ -4,6 +4,7 @@ mod consume;
 mod consume_faults;
 mod lag;
 mod members;
+mod processing;
 mod program;
 mod quickstart;
 mod verifiable_consumer;
