@@ -65,6 +65,16 @@ pub enum Error {
         problem: String,
     },
 
+    /// Properties cannot be read at all.
+    #[error("{}: {problem}", name.escape_debug())]
+    #[non_exhaustive]
+    ConfigFile {
+        /// The file's path, or `properties` for text.
+        name: String,
+        /// What is wrong, and on which line.
+        problem: String,
+    },
+
     /// A broker refused the connection, cut it, or did not answer in time.
     #[error("cannot reach broker {broker}: {cause}")]
     #[non_exhaustive]
@@ -387,6 +397,7 @@ impl Error {
         matches!(
             self,
             Self::Config { .. }
+                | Self::ConfigFile { .. }
                 | Self::UnsupportedBroker { .. }
                 | Self::Rejected { .. }
                 | Self::Fenced { .. }
@@ -419,6 +430,10 @@ impl Error {
 
     pub(crate) fn config(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Config { key: key.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn config_file(name: &str, problem: impl Into<String>) -> Self {
+        Self::ConfigFile { name: name.to_owned(), problem: problem.into() }
     }
 
     pub(crate) fn connection(broker: impl fmt::Display, cause: impl Into<BoxError>) -> Self {

@@ -54,17 +54,17 @@ pub(super) fn load_file(path: &Path) -> Result<ConsumerConfig, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::config(&name, format!("cannot read the file: {error}")))?;
+        .map_err(|error| Error::config_file(&name, format!("cannot read the file: {error}")))?;
     load(&bytes, &name)
 }
 
 pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> {
     if bytes.len() > MAX_BYTES {
-        return Err(Error::config(source, "a properties file may have at most 1 MiB"));
+        return Err(Error::config_file(source, "a properties file may have at most 1 MiB"));
     }
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err(Error::config(
+        return Err(Error::config_file(
             source,
             "expected a properties file in UTF-8, found binary data",
         ));
@@ -84,7 +84,7 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
                     continue;
                 }
                 let problem = "has a malformed \\u escape; write \\\\ for a backslash";
-                return Err(Error::config(source, format!("line {number} {problem}")));
+                return Err(Error::config_file(source, format!("line {number} {problem}")));
             }
         };
         let LineContent::KVPair(key, value) = line.content() else { continue };
@@ -93,7 +93,7 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
         }
         keys += 1;
         if keys > MAX_KEYS {
-            return Err(Error::config(source, "a properties file may have at most 2,000 keys"));
+            return Err(Error::config_file(source, "a properties file may have at most 2,000 keys"));
         }
         let outcome = bare(key, value).and_then(|value| batch.set(key, value));
         outcome.map_err(|mut error| {

@@ -1,0 +1,22 @@
+//! Makes every Rust block in the README and the manual a test.
+
+macro_rules! pages {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme = "../README.md",
+    consumer_readme = "../consumer/README.md",
+    assignors = "../docs/assignors.md",
+    commits = "../docs/commits.md",
+    configuration = "../docs/configuration.md",
+    migrating = "../docs/migrating.md",
+    operations = "../docs/operations.md",
+    rebalancing = "../docs/rebalancing.md",
+    security = "../docs/security.md",
+    testing = "../docs/testing.md",
+}
