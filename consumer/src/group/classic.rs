@@ -236,7 +236,11 @@ impl Classic {
             }
         };
         self.heart.rest();
-        let (plan, watch) = self.heart.during(Some(&identity), true, duties).await?;
+        let (mut plan, watch) = self.heart.during(Some(&identity), true, duties).await?;
+        if let Some(watch) = watch.as_ref().filter(|_| settings.group_instance_id.is_some()) {
+            watch.stamp(&mut plan, &identity.member_id, &bid.topics);
+        }
+        let inherits = plan.assignments.is_empty();
         let plan_failed =
             plan.failure.map(|error| note(&shared, Setback::Lasting(error))).is_some();
 
@@ -263,8 +267,12 @@ impl Classic {
                 (Assignment::default(), false)
             }
         };
+        let outdated = (watch.as_ref()).is_some_and(|watch| {
+            inherits && watch.outdates(&synced.assignment, &bid.topics, leads)
+        });
+        let rejoin = outdated.then(|| (Instant::now(), "the group's topics changed"));
         let mut term =
-            Term { identity, subscription_version: bid.subscription_version, watch, rejoin: None };
+            Term { identity, subscription_version: bid.subscription_version, watch, rejoin };
         let usable =
             self.apply(&**assignor, &bid, assignment, &mut term) && readable && !plan_failed;
         if usable && leads {

@@ -22,6 +22,9 @@ use crate::{
 const INLINE_PARTITIONS: usize = 2_000;
 const INLINE_BYTES: usize = 256 << 10;
 
+/// Precedes the digests in a static leader's assignment.
+const STAMP: &[u8] = b"ottla:1:";
+
 /// The topics that an assignment was made for. The broker does not rebalance when they change.
 pub(super) struct Watch {
     interest: Interest,
@@ -45,6 +48,41 @@ impl Watch {
     pub(super) fn has_changed(&mut self, state: &State) -> bool {
         std::mem::replace(&mut self.checked, state.last_refresh()) != self.checked
             && view(&state.cluster, &self.interest.topics, self.with_racks) != *self.view
+    }
+
+    /// A checksum of the partition counts of the watched topics that `include` accepts.
+    fn digest(&self, include: impl Fn(&str) -> bool) -> [u8; 4] {
+        let topics = self.view.topics().filter(|topic| include(topic.name()));
+        let counts: Vec<_> =
+            topics.map(|t| format!("{}:{}", t.name(), t.partition_count())).collect();
+        crc_fast::crc32_iscsi(counts.join(",").as_bytes()).to_be_bytes()
+    }
+
+    /// Digests of the group's topics, and of the leader's `own`, which are in order.
+    fn digests(&self, own: &[String]) -> [[u8; 4]; 2] {
+        let is_own = |name: &str| own.binary_search_by(|topic| topic.as_str().cmp(name)).is_ok();
+        [self.digest(|_| true), self.digest(is_own)]
+    }
+
+    /// A static leader that restarts is handed its stored assignment, and nothing says which
+    /// partitions existed when that was made. So it appends them to its own, where readers ignore
+    /// extra bytes.
+    pub(super) fn stamp(&self, plan: &mut Plan, leader: &str, own: &[String]) {
+        let digests = if plan.failure.is_none() { self.digests(own) } else { [[0; 4]; 2] };
+        if let Some(entry) = plan.assignments.iter_mut().find(|entry| entry.member_id == leader) {
+            entry.assignment =
+                [&entry.assignment[..], STAMP, digests.as_flattened()].concat().into();
+        }
+    }
+
+    /// Whether a stamp shows that `assignment` was made for other partitions than there are now.
+    /// A leader that is shown no members knows only its own topics.
+    pub(super) fn outdates(&self, assignment: &[u8], own: &[String], sees_members: bool) -> bool {
+        let stamped = assignment.split_last_chunk::<8>().filter(|(rest, _)| rest.ends_with(STAMP));
+        let [all, own] = self.digests(own);
+        stamped.is_some_and(|(_, then)| {
+            !then.ends_with(&own) || (sees_members && !then.starts_with(&all))
+        })
     }
 }
 

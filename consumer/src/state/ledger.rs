@@ -151,7 +151,7 @@ impl Ledgers {
     /// How many more records a partition may be given, starting at `position`.
     ///
     /// A partition may hold no more than what stays free. So one alone gets half, two get a third
-    /// each, and however many are stuck there is room for another.
+    /// each, and what is left goes to the next.
     pub(crate) fn room(&self, id: Option<LeaseId>, position: i64) -> usize {
         let ledger = self.get(id);
         let own = ledger.map(Ledger::usage).unwrap_or_default();
