@@ -12,9 +12,10 @@ pub enum GroupState {
     Unsubscribed,
     /// It is subscribed, and joins at the next poll.
     AwaitingPoll,
-    /// It is joining, or its assignment is changing.
+    /// It is joining, or its assignment is changing, which ends only inside `poll`.
     Rebalancing,
-    /// It is a member, and its assignment is settled.
+    /// It is a member, and has all that the group has given it so far. A cooperative member may be
+    /// stable between getting its first partitions and those that others have yet to give up.
     Stable,
     /// It is giving its partitions up in order to leave.
     Leaving,

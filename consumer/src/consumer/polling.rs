@@ -68,6 +68,10 @@ impl Consumer {
     /// Rebalance callbacks run inside it. It is cancel-safe, so bound it with
     /// [`tokio::time::timeout`] or use it in `select!`: no record is lost, and a callback is only
     /// suspended. After an error that [is not fatal](Error::is_fatal), just poll again.
+    ///
+    /// It does not return at the end of a log, though it does move the position past transaction
+    /// markers there. To stop at the end, interrupt it with a timer and compare
+    /// [`position`](Self::position) with [`end_offsets`](Self::end_offsets).
     pub async fn poll(&mut self) -> Result<Records, Error> {
         self.take(self.shared().settings.max_poll_records, false).await?;
         Ok(Records::new(std::mem::take(&mut self.haul.runs)))

@@ -233,6 +233,7 @@ impl State {
             Status::Out if !self.subscription.needs_group() => GroupState::Unsubscribed,
             Status::Out => GroupState::AwaitingPoll,
             _ if self.member.rebalancing_since.is_some() => GroupState::Rebalancing,
+            _ if !self.has_what_was_granted() => GroupState::Rebalancing,
             _ => GroupState::Stable,
         }
     }

@@ -131,6 +131,12 @@ impl State {
         !self.offer.notices_owed && self.releasing.is_empty()
     }
 
+    /// Whether the application has taken up the group's last word, callbacks and all.
+    pub(super) fn has_what_was_granted(&self) -> bool {
+        self.offer.partitions.is_empty()
+            && self.partitions.values().all(|p| p.stage == Stage::Active && p.claim == Claim::Held)
+    }
+
     /// Whether a listener has been told of partitions that it still has.
     pub(crate) fn has_announced(&self) -> bool {
         self.partitions.values().any(|partition| !partition.is_released())

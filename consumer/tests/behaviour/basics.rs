@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ottla_consumer::Consumer;
-use tokio::time::timeout;
+use ottla_consumer::{Consumer, GroupState};
+use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
@@ -11,6 +11,7 @@ under_each_protocol! {
     restart_resumes_without_gap_or_replay,
     second_member_takes_over_without_replay,
     only_the_unfinished_record_is_replayed,
+    member_is_not_stable_before_poll_applies_its_assignment,
 }
 
 async fn restart_resumes_without_gap_or_replay(protocol: Protocol) {
@@ -56,6 +57,22 @@ async fn only_the_unfinished_record_is_replayed(protocol: Protocol) {
     append(&cluster, 1);
     let mut consumer = member(config(&cluster, "b", protocol)).await;
     assert_eq!(read(&mut consumer, 2).await[&0], [7, 100]);
+}
+
+async fn member_is_not_stable_before_poll_applies_its_assignment(protocol: Protocol) {
+    let cluster = cluster(2, 1);
+    let mut consumer = member(config(&cluster, "a", protocol)).await;
+    tokio::select! {
+        biased;
+        _ = consumer.poll() => panic!("the member has not joined yet"),
+        () = async {} => {}
+    }
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(cluster.group(GROUP).members()[0].assignment.len(), 2);
+    assert_eq!(consumer.stats().group_state, GroupState::Rebalancing);
+
+    read(&mut consumer, 2).await;
+    assert_eq!(consumer.stats().group_state, GroupState::Stable);
 }
 
 #[tokio::test(start_paused = true)]
