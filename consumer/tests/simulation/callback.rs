@@ -49,7 +49,10 @@ impl Listener {
         partitions: &Partitions,
     ) -> Result<(), BoxError> {
         if let Some(name) = partitions.iter().next().filter(|_| self.misbehaves(6)) {
-            match consumer.position(name).await {
+            // A seek that does not wait for the position crosses its look-up.
+            let waits = self.rng.bool();
+            sleep(self.rng.time(20)).await;
+            match if waits { consumer.position(name).await } else { Ok(0) } {
                 Ok(position) if self.misbehaves(2) => {
                     self.persona.seek(consumer, name, (position - self.rng.i64(0..4)).max(0));
                 }

@@ -10,13 +10,14 @@ use ottla_testkit::{
         messages::{FetchRequest, FetchResponse},
     },
 };
+use tokio::time::sleep;
 
 use crate::{
     group::Group,
     journal::Journal,
     logs::Logs,
     member::{Exit, Order},
-    plan::{Dice, GROUP, Plan, ms},
+    plan::{Dice, GROUP, Plan, SESSION, ms},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,9 @@ pub(crate) enum Fault {
     /// The whole process stands still, and its timers all fire late.
     Suspend,
     Evict,
+    /// A member hears nothing from its coordinator for sessions on end, but can still fetch.
+    Estrange,
+    UnsettleCommit,
     Deny,
     MoveCoordinator,
     RemoveLeader,
@@ -70,6 +74,7 @@ const GENTLE: &[Fault] = &[
 const ROUGH: &[Fault] = &[
     Truncate, Truncate, Freeze, Suspend, Evict, Deny, MoveCoordinator, RemoveLeader, StopBroker,
     Readdress, Cut, Refuse, Silence, Silence, Tamper, Tamper, Tamper, Reject, Reject, Corrupt,
+    Estrange, UnsettleCommit,
 ];
 
 /// The requests to tamper with, and refusals that a healthy cluster may give them.
@@ -175,6 +180,11 @@ impl World {
                     coordinator.evict(&rng.pick(&members).id);
                 }
             }
+            Estrange => self.estrange().await,
+            UnsettleCommit => {
+                let settle = self.logs.unsettle_commit(&partition);
+                self.later(settle);
+            }
             Deny if rng.bool() => {
                 coordinator.deny();
                 self.later(move || coordinator.allow());
@@ -259,6 +269,19 @@ impl World {
             _ => link.silence(),
         }
         self.later(move || link.restore());
+    }
+
+    async fn estrange(&mut self) {
+        // It takes long, so most runs do without.
+        let (rare, keys) = (self.rng.one_in(3), [ApiKey::Heartbeat, ApiKey::JoinGroup]);
+        let Some(life) = self.group.pick(&mut self.rng).filter(|_| rare) else { return };
+        let rule = self.cluster.on_any().link(life.persona.member.to_string()).always();
+        let deafness = rule.when(move |request| keys.contains(&request.api_key)).never_answer();
+        self.group.join(&mut self.rng);
+        sleep(4 * SESSION).await;
+        (0..5).for_each(|_| self.logs.produce(&mut self.rng));
+        sleep(ms(100)).await;
+        deafness.remove();
     }
 
     /// Does something to the next few requests of one kind, unless the run turns calm first.

@@ -128,6 +128,13 @@ impl Logs {
         if commit { producer.commit() } else { producer.abort() }
     }
 
+    /// Makes a partition's committed offset unstable, until the result is called.
+    pub(crate) fn unsettle_commit(&self, partition: &Partition) -> impl FnOnce() + use<> {
+        let producer = self.cluster.transactional_producer();
+        producer.send_offset(&self.group, partition, partition.end_offset());
+        move || producer.abort()
+    }
+
     pub(crate) fn compact(&mut self, rng: &mut Rng) {
         self.shrink(rng, |log, _| log.partition.compact());
     }

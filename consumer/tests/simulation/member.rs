@@ -11,7 +11,8 @@ use std::{
 use fastrand::Rng;
 use futures_core::Stream;
 use ottla_consumer::{
-    Ack, CommitFailure, Consumer, ConsumerConfig, ConsumerHandle, Error, Record, TopicPartition,
+    Ack, CommitFailure, Consumer, ConsumerConfig, ConsumerHandle, Error, ErrorCode, Record,
+    TopicPartition,
 };
 use tokio::{
     sync::mpsc,
@@ -72,6 +73,11 @@ impl Persona {
             Error::Commit { failures, .. } => {
                 self.rough || failures.values().all(|why| matches!(why, CommitFailure::NotOwned))
             }
+            // Commits wait for a sync, which one rebalance after another can put off.
+            Error::Group {
+                code: ErrorCode::ILLEGAL_GENERATION | ErrorCode::REBALANCE_IN_PROGRESS,
+                ..
+            } => true,
             Error::BadBatch { .. }
             | Error::Connection { .. }
             | Error::Group { .. }

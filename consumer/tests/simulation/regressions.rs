@@ -5,7 +5,7 @@ use std::time::Duration;
 use ottla_consumer::{
     Consumer, ConsumerConfig, Error, ErrorCode, GroupProtocol, OffsetReset, TopicPartition,
 };
-use ottla_testkit::{Cluster, protocol::messages::OffsetCommitRequest};
+use ottla_testkit::{Cluster, Release, protocol::messages::OffsetCommitRequest};
 use tokio::time::timeout;
 
 use crate::{
@@ -18,9 +18,13 @@ const TOPIC: &str = "orders";
 
 /// Runs a test on one partition with three records. It fails even if it stops the paused clock.
 fn scenario(test: impl AsyncFn(Cluster) + Clone + Send + 'static) {
+    scenario_on(Release::default(), test);
+}
+
+fn scenario_on(release: Release, test: impl AsyncFn(Cluster) + Clone + Send + 'static) {
     let failures = Runner { threads: 1, patience: Duration::from_secs(60) }.run(0..1, move |_| {
         paused(async {
-            let cluster = Cluster::builder().brokers(2).start();
+            let cluster = Cluster::builder().brokers(2).release(release).start();
             cluster.create_topic(TOPIC, 1);
             cluster.partition(TOPIC, 0).append(["a", "b", "c"]);
             timeout(ms(600_000), test(cluster)).await.map_err(|_| "the test hung".to_owned())
@@ -82,4 +86,24 @@ fn a_handle_that_outlives_its_consumer_keeps_no_connection_open() {
         cluster.wait_until(|| cluster.connections().is_empty()).await;
         assert!(matches!(handle.commit().await, Err(Error::Closed)));
     });
+}
+
+#[test]
+fn a_static_leader_rebalances_on_restart_only_if_partitions_were_added_meanwhile() {
+    for release in [Release::V2_8, Release::V4_4] {
+        scenario_on(release, async |cluster| {
+            let start = || member(config(&cluster).group_instance_id("host"));
+            for _ in 0..2 {
+                let mut consumer = start().await;
+                assert_eq!(consumer.poll().await.unwrap().len(), 3);
+                consumer.close_without_commit().await.unwrap();
+                assert_eq!(cluster.group(GROUP).generation(), 1);
+            }
+            cluster.add_partitions(TOPIC, 1);
+            cluster.partition(TOPIC, 1).append(["new"]);
+            let mut consumer = start().await;
+            while consumer.recv().await.unwrap().partition() != 1 {}
+            assert_eq!(cluster.group(GROUP).generation(), 2);
+        });
+    }
 }
