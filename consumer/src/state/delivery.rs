@@ -294,8 +294,12 @@ impl State {
             let limit = self.settings.fault_report_interval;
             self.delivery.next_stall_check = Some(now + STALL_CHECK.min(limit));
             self.settle_acks(now);
-            let blockers: Vec<_> =
-                self.ledgers.iter_mut().map(|(name, ledger)| (name, ledger.blocker(now))).collect();
+            // Work on a partition that is going may be dropped, and its drain has a bound already.
+            let blockers: Vec<_> = self
+                .ledgers
+                .iter_mut()
+                .map(|(name, ledger)| (name, ledger.blocker(now).filter(|_| !ledger.is_revoked())))
+                .collect();
             for (partition, blocker) in blockers {
                 let source = Source::Work(partition.clone());
                 match blocker {

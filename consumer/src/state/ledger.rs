@@ -62,6 +62,10 @@ impl Ledger {
         self.queue.unacked_count() - self.dropped
     }
 
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.lease.is_revoked()
+    }
+
     /// The record that holds the commit back, and for how long it has.
     pub(crate) fn blocker(&mut self, now: Instant) -> Option<(i64, Duration)> {
         let offset = self.first_unfinished()?;
