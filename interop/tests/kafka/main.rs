@@ -1,5 +1,6 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
+mod cluster;
 mod commits;
 mod examples;
 mod groups;
