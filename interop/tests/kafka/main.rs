@@ -1,5 +1,6 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
+mod chaos;
 mod cluster;
 mod commits;
 mod examples;
@@ -10,6 +11,7 @@ mod mixed;
 mod next_gen;
 mod processing;
 mod records;
+mod releases;
 mod security;
 mod support;
 mod team;

@@ -41,6 +41,7 @@ async fn three_brokers() -> Result<()> {
         outages::a_member_cut_off_from_its_coordinator_stops_reading,
         replicas::truncation_by_an_unclean_election_is_noticed,
         outages::groups_keep_their_partitions_through_a_rolling_restart,
+        crate::chaos::nothing_is_lost_or_leaked,
     );
     Ok(())
 }
