@@ -6,7 +6,7 @@ use ottla_consumer::{
     Consumer, ConsumerConfig, Error, ErrorCode, GroupProtocol, OffsetReset, TopicPartition,
 };
 use ottla_testkit::{Cluster, Release, protocol::messages::OffsetCommitRequest};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     plan::{GROUP, ms},
@@ -106,4 +106,18 @@ fn a_static_leader_rebalances_on_restart_only_if_partitions_were_added_meanwhile
             assert_eq!(cluster.group(GROUP).generation(), 2);
         });
     }
+}
+
+#[test]
+fn work_dropped_after_a_revoke_is_not_reported_as_stalled() {
+    scenario(async |cluster| {
+        let mut consumer = member(config(&cluster).fault_report_interval(ms(1000))).await;
+        let records = consumer.poll_tracked().await.unwrap();
+        consumer.request_rebalance().unwrap();
+        sleep(ms(1)).await;
+        records.for_each(|(_, ack)| assert!(ack.is_revoked()));
+        sleep(ms(5000)).await;
+        assert_eq!(consumer.stats().errors, 0);
+        assert_eq!(consumer.poll_tracked().await.unwrap().len(), 3);
+    });
 }
