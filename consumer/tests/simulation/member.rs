@@ -68,7 +68,10 @@ impl Persona {
         let foreseen = match &error {
             Error::Callback { cause, .. } => cause.to_string() == PLANNED_FAILURE,
             Error::AckDropped { .. } => self.habits.drops_acks,
-            Error::Stalled { .. } => self.habits.drops_acks || self.habits.work > 1000,
+            // In a rough run, the process may have stood still with the record in hand.
+            Error::Stalled { .. } => {
+                self.rough || self.habits.drops_acks || self.habits.work > 1000
+            }
             Error::Fenced { .. } => self.may_be_fenced,
             Error::Commit { failures, .. } => {
                 self.rough || failures.values().all(|why| matches!(why, CommitFailure::NotOwned))
