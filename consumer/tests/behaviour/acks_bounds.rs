@@ -112,7 +112,7 @@ async fn million_records_behind_a_stuck_one_stay_within_the_bound() {
     let mut batch = BatchBuilder::new(0);
     (0..2000).for_each(|_| batch.push(NewRecord::new()));
     let batch = batch.build().unwrap();
-    (0..500).for_each(|_| drop(cluster.partition(TOPIC, 0).append_raw(&batch)));
+    (0..500).for_each(|_| _ = cluster.partition(TOPIC, 0).append_raw(&batch));
     let config = config(&cluster, "a", Protocol::Eager).max_unacked_bytes(LIMIT);
     let mut consumer = member(config).await;
 

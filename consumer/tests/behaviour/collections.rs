@@ -25,7 +25,9 @@ async fn whatever_comes_out_goes_back_in() {
         let mut consumer = member(config_with(&cluster, &[])).await;
         read(&mut consumer, 6).await;
         consumer.subscribe(consumer.subscription()).unwrap();
-        consumer.subscribe(&vec![TOPIC.to_owned()]).unwrap();
+        let topics = vec![TOPIC.to_owned()];
+        consumer.subscribe(&topics).unwrap();
+        consumer.subscribe(topics).unwrap();
 
         let all = consumer.partitions_for(TOPIC).await.unwrap();
         let ends = consumer.end_offsets(&all).await.unwrap();
@@ -47,7 +49,9 @@ async fn whatever_comes_out_goes_back_in() {
         assert_eq!(consumer.stats().rebalances, 1);
 
         consumer.unsubscribe().await.unwrap();
-        consumer.assign(&consumer.beginning_offsets(all).await.unwrap()).unwrap();
+        let starts = consumer.beginning_offsets(all).await.unwrap();
+        consumer.assign(&starts).unwrap();
+        consumer.assign(starts).unwrap();
         assert_eq!(read(&mut consumer, 6).await, each(3, 0..2));
     })
     .await;

@@ -145,7 +145,7 @@ async fn handlers_go_on_while_a_callback_drains(protocol: Protocol) {
     });
     let running = Running::start(processor.concurrency(210), consumer);
     journal.started(400).await;
-    cluster.partitions(TOPIC).iter().for_each(|log| drop(log.append([("one key", ""); 100])));
+    cluster.partitions(TOPIC).iter().for_each(|log| _ = log.append([("one key", ""); 100]));
     journal.started(402).await;
 
     let mut other = member(config(&cluster, "b", protocol)).await;
