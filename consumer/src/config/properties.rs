@@ -93,7 +93,10 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
         }
         keys += 1;
         if keys > MAX_KEYS {
-            return Err(Error::config_file(source, "a properties file may have at most 2,000 keys"));
+            return Err(Error::config_file(
+                source,
+                "a properties file may have at most 2,000 keys",
+            ));
         }
         let outcome = bare(key, value).and_then(|value| batch.set(key, value));
         outcome.map_err(|mut error| {

@@ -20,8 +20,6 @@ mod membership_classic;
 mod membership_static;
 mod membership_topics;
 mod membership_trace;
-#[cfg(feature = "metrics")]
-mod metrics;
 mod next_gen;
 mod positions;
 mod processor;

@@ -14,10 +14,7 @@ use crate::support::*;
 
 /// `args` are separated by spaces.
 fn example(kafka: &Kafka, name: &str, args: &str) -> Result<Command> {
-    let test = std::env::current_exe()?;
-    let path = test.ancestors().nth(2).context("no target folder")?.join("examples").join(name);
-    ensure!(path.exists(), "{name} is not built; run `cargo build --examples`");
-    let mut command = Command::new(path);
+    let mut command = Command::new(example_path(name)?);
     command.args(["--bootstrap-server", kafka.address()]).args(args.split_whitespace());
     Ok(command)
 }

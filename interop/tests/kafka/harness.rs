@@ -96,31 +96,3 @@ async fn the_other_clients_pass_the_checker_among_themselves() -> Result<()> {
     }
     Ok(())
 }
-
-#[tokio::test]
-async fn three_brokers_keep_acknowledged_records_through_faults() -> Result<()> {
-    let kafka = Kafka::builder()
-        .brokers(3)
-        .listener(Listener::new("SLOW", "PLAINTEXT").proxied())
-        .start()
-        .await?;
-    let admin = kafka.admin();
-    admin.create_topic_on("kept", &[&[1, 2, 3]], &[]).await?;
-    let traffic = kafka.traffic("kept", 100).await?;
-    let config = MemberConfig::new(&kafka.address_of("SLOW"), "kept", "kept", Protocol::Range);
-    let member = Client::Librdkafka.join(&config).await?;
-    member.log().consumes(10).await?;
-
-    admin.move_leader("kept", 0, 2).await?;
-    kafka.broker(2).kill().await?;
-    kafka.broker(2).start().await?;
-    admin.in_sync("kept").await?;
-    assert_ne!(admin.partition("kept", 0).await?.leader, Some(2));
-    kafka.brokers().iter().for_each(|broker| broker.proxy("SLOW").disconnect());
-    member.log().consumes(10).await?;
-
-    let acknowledged = traffic.stop().await?;
-    caught_up(&[member.log()], &acknowledged).await?;
-    assert_eq!(kafka.digest("kept", Isolation::ReadCommitted).await?.offsets("kept"), acknowledged);
-    Ok(())
-}

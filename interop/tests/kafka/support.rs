@@ -205,3 +205,13 @@ impl Ottla {
         within("the member to close", self.task).await??
     }
 }
+
+/// An example's program, which cargo builds beside this test's.
+pub(crate) fn example_path(name: &str) -> Result<std::path::PathBuf> {
+    let mut path = std::env::current_exe()?;
+    path.pop();
+    path.set_file_name("examples");
+    path.push(name);
+    anyhow::ensure!(path.exists(), "{name} is not built; run `cargo build --examples`");
+    Ok(path)
+}

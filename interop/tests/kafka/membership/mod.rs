@@ -16,7 +16,7 @@ use crate::team::*;
 pub(crate) async fn under_each_protocol(test: impl AsyncFn(Protocol) -> Result<()>) -> Result<()> {
     let protocols = [Protocol::Range, Protocol::CooperativeSticky, Protocol::ConsumerUniform];
     let run = async |protocol| test(protocol).await.with_context(|| format!("under {protocol:?}"));
-    try_join_all(protocols.map(|protocol| run(protocol))).await.map(drop)
+    try_join_all(protocols.map(&run)).await.map(drop)
 }
 
 #[tokio::test]

@@ -36,11 +36,7 @@ pub(crate) fn speaking(config: ConsumerConfig, protocol: Protocol) -> ConsumerCo
 
 /// ottla as a process of its own.
 pub(crate) fn verifiable_consumer() -> Result<Client> {
-    let test = std::env::current_exe()?;
-    let profile = test.ancestors().nth(2).context("the test is not in a target folder")?;
-    let path = profile.join("examples/verifiable_consumer");
-    ensure!(path.exists(), "{} is missing: run `cargo build --examples`", path.display());
-    Ok(Client::Program(path))
+    crate::support::example_path("verifiable_consumer").map(Client::Program)
 }
 
 /// All that a member has given up or lost since its log had `since` events.

@@ -12,9 +12,9 @@ use std::{
 use metrics::{
     Counter, Gauge, Histogram, Key, KeyName, Label, Metadata, Recorder, SharedString, Unit,
 };
-use tokio::time::sleep;
-
-use crate::support::*;
+use ottla_consumer::{Consumer, ConsumerConfig, OffsetReset};
+use ottla_testkit::Cluster;
+use tokio::time::{sleep, timeout};
 
 #[derive(Default)]
 struct Values(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
@@ -60,11 +60,19 @@ impl Recorder for Values {
 
 #[tokio::test(start_paused = true)]
 async fn figures_are_published_and_end_with_the_consumer() {
-    limited(async {
+    timeout(Duration::from_secs(60), async {
         let values = Values::default();
         let _installed = metrics::set_default_local_recorder(&values);
-        let cluster = cluster(1, 10);
-        let mut consumer = member(config_with(&cluster, &[])).await;
+        let cluster = Cluster::new();
+        cluster.create_topic("orders", 1);
+        cluster.partition("orders", 0).append(["paid"; 10]);
+        let config = ConsumerConfig::new(cluster.bootstrap_servers())
+            .connector(cluster.connector())
+            .client_id("a")
+            .group_id("billing")
+            .auto_offset_reset(OffsetReset::Earliest);
+        let mut consumer = Consumer::connect(config).await.unwrap();
+        consumer.subscribe(["orders"]).unwrap();
         consumer.recv().await.unwrap();
         sleep(Duration::from_secs(6)).await;
         assert_eq!(values.count("ottla_records_total a billing"), 1);
@@ -76,5 +84,6 @@ async fn figures_are_published_and_end_with_the_consumer() {
         assert_eq!(values.level("ottla_partition_lag a billing orders 0"), 0.0);
         assert_eq!(values.level("ottla_group_state a billing stopped"), 1.0);
     })
-    .await;
+    .await
+    .unwrap();
 }
