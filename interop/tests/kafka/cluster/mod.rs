@@ -33,6 +33,9 @@ async fn three_brokers() -> Result<()> {
         )
         // Kafka's default, which outlasts the loss of a coordinator.
         .property("group.consumer.session.timeout.ms", 45_000)
+        // librdkafka times a heartbeat out after about one interval, which a busy cluster can take
+        // to answer, and may then miss the assignment in the reply.
+        .property("group.consumer.heartbeat.interval.ms", 3_000)
         .start()
         .await?;
     in_turn!(

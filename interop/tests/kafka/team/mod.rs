@@ -246,8 +246,12 @@ impl<'a> Team<'a> {
 
     /// Ends the traffic and, once they have read it all, the members. Returns everyone's logs.
     pub(crate) async fn disband(self) -> Result<(Vec<Log>, Acknowledged)> {
+        // The producer may not have heard of partitions that were just added.
+        eventually("traffic on every partition", || async {
+            Ok(self.traffic.acknowledged().await?.len() == self.partitions)
+        })
+        .await?;
         let acknowledged = self.traffic.stop().await?;
-        ensure!(acknowledged.len() == self.partitions, "a partition had no traffic");
         caught_up(&self.logs.iter().collect::<Vec<_>>(), &acknowledged).await?;
         for player in self.present {
             player.stop().await?;
