@@ -257,7 +257,11 @@ impl Classic {
         let sync = self.heart.coordinator.call(&request, settings.max_poll_interval);
         let synced = self.second_heart.during(Some(&identity), true, sync).await??;
         self.check(ApiKey::SyncGroup, synced.error_code)?;
-        self.heart.rest();
+        // A partition that another member now gives up stays unread until all have joined again.
+        match assignor.protocol() == RebalanceProtocol::Cooperative && !alone {
+            true => self.heart.expect_news(),
+            false => self.heart.rest(),
+        }
 
         let (assignment, readable) = match Assignment::decode(&synced.assignment) {
             Ok(assignment) => (assignment, true),

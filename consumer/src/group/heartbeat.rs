@@ -1,6 +1,6 @@
 //! Heartbeats of the classic protocol.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ottla_protocol::{ApiKey, ErrorCode, messages::HeartbeatRequest};
 use tokio::time::{Instant, timeout_at};
@@ -14,6 +14,9 @@ use crate::{
     state::{Identity, Source},
 };
 
+/// About what a member needs to commit partitions and join again.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
 /// Why heartbeats stopped.
 pub(super) enum Halt {
     Rebalancing,
@@ -24,6 +27,8 @@ pub(super) struct Heart {
     shared: Arc<Shared>,
     pub(super) coordinator: Coordinator,
     due: Instant,
+    /// The next pause. It doubles up to the heartbeat interval.
+    pause: Duration,
     /// The coordinator has said that it does not know the member id.
     pub(super) disowned: bool,
     backoff: Backoff,
@@ -36,6 +41,7 @@ impl Heart {
             shared: Arc::clone(shared),
             coordinator,
             due: Instant::now(),
+            pause: shared.settings.heartbeat_interval,
             disowned: false,
             backoff,
         }
@@ -43,7 +49,15 @@ impl Heart {
 
     /// Another request has just shown the member to be alive.
     pub(super) fn rest(&mut self) {
-        self.due = Instant::now() + self.shared.settings.heartbeat_interval;
+        let pause = self.pause.min(self.shared.settings.heartbeat_interval);
+        (self.due, self.pause) = (Instant::now() + pause, pause.saturating_mul(2));
+    }
+
+    /// Rests briefly, since another round may follow and only a heartbeat tells of it. As the pauses
+    /// double, the news is late by no more than the time that it took to arise.
+    pub(super) fn expect_news(&mut self) {
+        self.pause = SHORTEST_PAUSE;
+        self.rest();
     }
 
     /// Beats until the coordinator has news. Cancel-safe.

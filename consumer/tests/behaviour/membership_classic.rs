@@ -11,7 +11,10 @@ use ottla_testkit::{
         messages::*,
     },
 };
-use tokio::time::Instant;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 
 use crate::{
     recorder::*,
@@ -279,6 +282,45 @@ async fn moving_partition_goes_to_nobody_in_the_round_that_revokes_it() {
         .map(|sync| sync.assignments.iter().map(size).collect())
         .collect();
     assert_eq!(plans, [vec![4], vec![2, 0], vec![2, 2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval() {
+    for revoke in [0, 30, 250, 900].map(Duration::from_millis) {
+        // The third member neither gives nor takes, but the second round needs it too.
+        let scene = Scene::new(Protocol::Cooperative, 3);
+        let (mut a, mut b) = (scene.reader(scene.config("a")).await, scene.peer("b").await);
+        scene.settle([&mut a, &mut b]).await;
+        poll_for([&mut a, &mut b], 20).await;
+        let mut c = scene.peer("c").await;
+        let (revoked, revoked_at) = oneshot::channel();
+        let (assigned, assigned_at) = oneshot::channel();
+        let giver = if a.log.owned().len() == 2 { &a } else { &b };
+        giver.log.on(Notice::Revoked, move |_, _| async move {
+            revoked.send(Instant::now()).unwrap();
+            sleep(revoke).await;
+            Ok(())
+        });
+        c.log.on(Notice::Assigned, |_, _| async {
+            assigned.send(Instant::now()).unwrap();
+            Ok(())
+        });
+        scene.settle([&mut a, &mut b, &mut c]).await;
+        let pause = assigned_at.await.unwrap() - revoked_at.await.unwrap();
+        assert!(pause <= revoke * 2 + Duration::from_millis(25), "{pause:?} for {revoke:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_return_to_their_interval_after_a_handover() {
+    let scene = Scene::new(Protocol::Cooperative, 2);
+    let (mut a, mut b) = (scene.reader(scene.config("a")).await, scene.peer("b").await);
+    scene.settle([&mut a, &mut b]).await;
+    for (seconds, expected) in [(6, 2..=8), (60, 20..=20)] {
+        let beats = scene.cluster.on::<HeartbeatRequest>().client_id("b").always().observe();
+        poll_for([&mut a, &mut b], seconds).await;
+        assert!(expected.contains(&beats.count()), "{} in {seconds} s", beats.count());
+    }
 }
 
 #[tokio::test(start_paused = true)]
