@@ -1,6 +1,9 @@
-use ottla_protocol::messages::{
-    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
-    ListOffsetsTopicResponse,
+use ottla_protocol::{
+    ErrorCode,
+    messages::{
+        ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest,
+        ListOffsetsResponse, ListOffsetsTopicResponse,
+    },
 };
 
 use super::{Call, Handler, READ_COMMITTED, code};
@@ -14,7 +17,9 @@ impl Handler for ListOffsetsRequest {
     async fn handle(&self, call: &Call<'_>) -> ListOffsetsResponse {
         let state = call.shared.state();
         let answer = |topic: &str, asked: &ListOffsetsPartition| {
-            let led = call.led(&state, topic, asked.partition_index, asked.current_leader_epoch);
+            let led = check(self, topic, asked, call.version).and_then(|()| {
+                call.led(&state, topic, asked.partition_index, asked.current_leader_epoch)
+            });
             let committed = self.isolation_level == READ_COMMITTED;
             let found = led.ok().and_then(|led| look_up(led, asked.timestamp, committed));
             let (offset, timestamp, leader_epoch) = found.unwrap_or((-1, -1, -1));
@@ -32,6 +37,21 @@ impl Handler for ListOffsetsRequest {
         });
         ListOffsetsResponse { topics: topics.collect(), ..Default::default() }
     }
+}
+
+fn check(
+    request: &ListOffsetsRequest,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+) -> Result<(), ErrorCode> {
+    let of_topic = request.topics.iter().filter(|it| it.name == topic);
+    let partitions = of_topic.flat_map(|it| &it.partitions);
+    if partitions.filter(|it| it.partition_index == asked.partition_index).count() > 1 {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    let lowest = if version >= 7 { MAX_TIMESTAMP } else { EARLIEST };
+    if asked.timestamp < lowest { Err(ErrorCode::UNSUPPORTED_VERSION) } else { Ok(()) }
 }
 
 /// The offset, its timestamp and its leader epoch.

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use ottla_protocol::{ApiKey, ErrorCode, TopicId, messages::*};
 use tokio::io::AsyncWriteExt;
 
@@ -79,6 +81,29 @@ async fn offsets_are_found_at_both_ends_and_by_time() {
     assert_eq!(client.end_of_epoch(&stage.topic, 0).await, (0, 3));
     assert_eq!(client.end_of_epoch(&stage.topic, 1).await, (-1, -1));
     assert_eq!(client.end_of_epoch(&stage.topic, -1).await, (-1, -1));
+}
+
+#[tokio::test]
+async fn a_lookup_that_is_repeated_or_too_new_for_its_version_is_refused() {
+    let stage = Stage::new(2).await;
+    let mut client = stage.client().await;
+    let mut codes =
+        async |version, asked: &[(i32, i64)]| {
+            let partitions = asked.iter().map(|&(partition_index, timestamp)| {
+                ListOffsetsPartition { partition_index, timestamp, ..Default::default() }
+            });
+            let topic =
+                ListOffsetsTopic { name: stage.topic.clone(), partitions: partitions.collect() };
+            let request =
+                ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics: vec![topic] };
+            let found = client.send_in(version, &request).await.topics.remove(0).partitions;
+            let found = found.iter().map(|it| (it.partition_index, it.error_code));
+            Vec::from_iter(BTreeMap::from_iter(found).into_values())
+        };
+    let (none, too_new) = (ErrorCode::NONE, ErrorCode::UNSUPPORTED_VERSION);
+    assert_eq!(codes(7, &[(0, -1), (0, -2), (1, -1)]).await, [ErrorCode::INVALID_REQUEST, none]);
+    assert_eq!(codes(6, &[(0, -3), (1, -2)]).await, [too_new, none]);
+    assert_eq!(codes(7, &[(0, -4), (1, -3)]).await, [too_new, none]);
 }
 
 #[tokio::test]
