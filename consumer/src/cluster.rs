@@ -68,6 +68,8 @@ pub(crate) struct PartitionInfo {
     pub(crate) leader: Leader,
     pub(crate) replicas: Vec<NodeId>,
     pub(crate) offline: Vec<NodeId>,
+    /// Why it has no leader, if the broker said.
+    error: Option<ErrorCode>,
 }
 
 /// Tells a topic from an earlier one of the same name.
@@ -100,6 +102,8 @@ pub(crate) struct Topic {
     confirmed: bool,
     /// Since when replies have contradicted what is stored here.
     doubted_since: Option<Instant>,
+    /// Another id than the stored one, if the last reply gave one.
+    rumoured_id: TopicId,
     replaced_id: TopicId,
 }
 
@@ -127,12 +131,23 @@ impl Topic {
         }
     }
 
+    /// Ids have no order, so another one may be a lagging broker's memory of an earlier topic. It
+    /// takes two replies in a row, and going back to an id takes as long as any step backwards.
+    fn believes_id(&mut self, id: TopicId, now: Instant) -> bool {
+        let rumour = std::mem::take(&mut self.rumoured_id);
+        if id.is_zero() || self.incarnation.id.is_zero() || id == self.incarnation.id {
+            return true;
+        }
+        self.rumoured_id = id;
+        id == rumour && (id != self.replaced_id || self.doubt_is_over(now))
+    }
+
     fn update(&mut self, reply: MetadataResponseTopic, trust_epochs: bool, now: Instant) {
         if !reply.error_code.is_ok() {
             return self.refuse(reply.error_code, now);
         }
-        if !reply.topic_id.is_zero() && reply.topic_id == self.replaced_id {
-            return;
+        if !self.believes_id(reply.topic_id, now) {
+            return self.refuse(ErrorCode::INCONSISTENT_TOPIC_ID, now);
         }
         if self.error.take().is_some() {
             (self.confirmed, self.doubted_since) = (false, None);
@@ -153,6 +168,8 @@ impl Topic {
                     leader: Leader::from_wire(partition.leader_id, epoch),
                     replicas: nodes(partition.replica_nodes),
                     offline: nodes(partition.offline_replicas),
+                    error: Some(partition.error_code)
+                        .filter(|code| !code.is_ok() && partition.leader_id < 0),
                 };
                 (partition.partition_index, info)
             })
@@ -226,6 +243,11 @@ impl Cluster {
         self.topics.values().any(|topic| topic.doubted_since.is_some())
     }
 
+    /// Whether a doubt is open that another broker could settle.
+    pub(crate) fn needs_second_opinion(&self) -> bool {
+        self.topics.values().any(|topic| topic.doubted_since.is_some() && !topic.confirmed)
+    }
+
     pub(crate) fn address(&self, node: NodeId) -> Option<&BrokerAddress> {
         self.brokers.get(&node).map(|broker| &broker.address)
     }
@@ -254,7 +276,11 @@ impl Cluster {
                     partition: name.clone(),
                     count: topic.partitions.len(),
                 }),
-                None => Setback::Passing(Error::partition(name, ErrorCode::LEADER_NOT_AVAILABLE)),
+                None => {
+                    let code = self.partition(name).and_then(|info| info.error);
+                    let code = code.unwrap_or(ErrorCode::LEADER_NOT_AVAILABLE);
+                    Setback::Passing(Error::partition(name, code))
+                }
             },
         })
     }

@@ -4,27 +4,38 @@ use std::time::Duration;
 /// failed together do not come back together.
 #[derive(Clone, Debug)]
 pub(crate) struct Backoff {
-    initial: Duration,
+    first: Duration,
     max: Duration,
-    current: Duration,
+    failures: u32,
     rng: fastrand::Rng,
 }
 
 impl Backoff {
-    pub(crate) fn new(initial: Duration, max: Duration, rng: fastrand::Rng) -> Self {
-        // A pause of zero would never grow, and would make a retry loop spin.
-        let initial = initial.min(max).max(Duration::from_millis(1));
-        Self { initial, max: max.max(initial), current: initial, rng }
+    pub(crate) fn new(first: Duration, max: Duration, rng: fastrand::Rng) -> Self {
+        Self { first, max, failures: 0, rng }
     }
 
-    pub(crate) fn next(&mut self) -> Duration {
-        let pause = self.current;
-        self.current = pause.saturating_mul(2).min(self.max);
+    /// The pause, before it is shortened, for a failure that has this many before it.
+    pub(crate) fn nominal(first: Duration, max: Duration, failures: u32) -> Duration {
+        // A pause of zero would never grow, and would make a retry loop spin.
+        const SHORTEST: Duration = Duration::from_millis(1);
+        first.max(SHORTEST).saturating_mul(2_u32.saturating_pow(failures)).min(max.max(SHORTEST))
+    }
+
+    /// The pause for a caller that counts the earlier failures itself.
+    pub(crate) fn after(&mut self, failures: u32) -> Duration {
+        let pause = Self::nominal(self.first, self.max, failures);
         pause - pause.mul_f64(self.rng.f64() / 5.0)
     }
 
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.after(self.failures);
+        self.failures = self.failures.saturating_add(1);
+        pause
+    }
+
     pub(crate) fn reset(&mut self) {
-        self.current = self.initial;
+        self.failures = 0;
     }
 }
 

@@ -18,7 +18,10 @@ const MAX_UNREAD: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
     Metadata,
+    /// Fetching from a broker.
     Broker(NodeId),
+    /// Asking it about offsets, which can fail while fetching works.
+    Lookups(NodeId),
     /// Reaching the coordinator and keeping the session.
     Coordinator,
     /// Being given an assignment. Callbacks see these as error events.
@@ -120,9 +123,17 @@ impl Faults {
 
     /// Forgets topics that are no longer consumed.
     pub(crate) fn retain_topics(&mut self, keep: impl Fn(&str) -> bool) {
-        let keep = |source: &Source| !matches!(source, Source::Topic(name) if !keep(name));
+        self.retain(|source| !matches!(source, Source::Topic(name) if !keep(name)));
+    }
+
+    /// No partition waits for a leader's answer any more.
+    pub(crate) fn withdraw_lookups(&mut self) {
+        self.retain(|source| !matches!(source, Source::Lookups(_)));
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Source) -> bool) {
         self.active.retain(|source, _| keep(source));
-        self.unread.retain(|report| report.source.as_ref().is_none_or(keep));
+        self.unread.retain(|report| report.source.as_ref().is_none_or(&keep));
     }
 
     #[inline]

@@ -15,13 +15,14 @@ use crate::{
     config::OffsetReset,
     error::Error,
     finished::{Base, Finished},
+    net::Backoff,
     offset::CommitOffset,
     reaction::Setback,
 };
 
 /// A position from a later epoch than the leader's suggests stale metadata. The leader is asked
-/// anyway after this many refreshes.
-const STALE_LEADER_TRIES: u32 = 6;
+/// anyway after this many refreshes, which take long enough for a second broker to be heard.
+const STALE_LEADER_TRIES: u32 = 10;
 
 /// One partition's question to a broker.
 #[derive(Clone, Debug)]
@@ -54,8 +55,7 @@ pub(crate) enum EpochEnd {
 
 impl State {
     pub(super) fn backoff(&self, failures: u32) -> Duration {
-        let grown = self.settings.retry_backoff.saturating_mul(2_u32.saturating_pow(failures));
-        grown.min(self.settings.retry_backoff_max)
+        Backoff::nominal(self.settings.retry_backoff, self.settings.retry_backoff_max, failures)
     }
 
     /// What `auto.offset.reset` asks for: `unset` if it was never set, and `None` if it is `none`.
@@ -99,6 +99,9 @@ impl State {
                 _ => continue,
             }
             partition.lookup_in_flight = true;
+        }
+        if self.unresolved.is_empty() {
+            self.faults.withdraw_lookups();
         }
         let idle = due.committed.is_empty() && due.resets.is_empty() && due.validations.is_empty();
         if idle { Err(retry_at) } else { Ok(due) }
@@ -232,7 +235,13 @@ impl State {
                 tracing::debug!(partition = %name, offset, reset = ?ask.what, "position found");
                 partition.progress = Some(Progress::new(offset, None));
             }
-            Some(progress) if offset >= progress.position() => {
+            // The leader has refused an offset that it says it has. That may go on for ever.
+            Some(progress) if offset == progress.position() => {
+                let refusal = Error::partition(name, ErrorCode::OFFSET_OUT_OF_RANGE);
+                self.restart(name, None);
+                return self.raise(Source::Partition(name.clone()), Setback::Passing(refusal), now);
+            }
+            Some(progress) if offset > progress.position() => {
                 let missed = progress.position()..offset;
                 progress.advance(offset, None);
                 tracing::warn!(partition = %name, ?missed, "the position was out of range");

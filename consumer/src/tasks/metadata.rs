@@ -23,10 +23,16 @@ use crate::{
 /// The head start of each bootstrap address over the next.
 const STAGGER: Duration = Duration::from_millis(200);
 
+/// How long one broker is relied on. One that is cut off from its controller goes on answering, with
+/// what it last knew, and nothing in its replies shows that.
+const TENURE: Duration = Duration::from_secs(5);
+
 pub(super) struct Refresher {
     shared: Arc<Shared>,
     link: Link,
     broker: BrokerAddress,
+    /// When it first answered.
+    relied_on_since: Option<Instant>,
     /// Whom to ask next, if `broker` fails.
     candidates: VecDeque<BrokerAddress>,
     answered_at: Instant,
@@ -42,6 +48,7 @@ pub(super) async fn bootstrap(shared: &Arc<Shared>) -> Result<Refresher, Error> 
             shared: Arc::clone(shared),
             link: shared.dialer.link("metadata"),
             broker,
+            relied_on_since: None,
             candidates: VecDeque::new(),
             answered_at: Instant::now(),
         };
@@ -101,6 +108,8 @@ impl Refresher {
             let urgent = shared.until(|state| state.refresh_is_urgent().then_some(()));
             if timeout_at(asked_at + pace.next(), urgent).await.is_ok() {
                 pace.reset();
+            } else if self.relied_on_since.is_some_and(|since| since.elapsed() >= TENURE) {
+                self.move_on(false);
             }
             asked_at = Instant::now();
             match self.refresh().await {
@@ -114,8 +123,7 @@ impl Refresher {
                     continue;
                 }
             }
-            // Another broker may know better.
-            if shared.lock().cluster.is_doubted() {
+            if shared.lock().cluster.needs_second_opinion() {
                 self.move_on(false);
             }
         }
@@ -142,7 +150,7 @@ impl Refresher {
             }
         }
         if let Some(next) = self.candidates.pop_front() {
-            self.broker = next;
+            (self.broker, self.relied_on_since) = (next, None);
         }
     }
 
@@ -177,6 +185,7 @@ impl Refresher {
             return Err(Setback::Passing(error));
         }
         self.answered_at = Instant::now();
+        self.relied_on_since.get_or_insert(self.answered_at);
         self.shared.lock().finish_refresh(id, reply, version, &wanted, self.answered_at);
         Ok(())
     }

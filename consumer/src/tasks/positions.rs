@@ -46,7 +46,7 @@ async fn validate(brokers: Arc<Brokers>, node: NodeId, asks: Vec<Ask<i32>>) {
     let queries: Vec<_> = asks.iter().map(|ask| query(ask, ask.what)).collect();
     let answers = brokers.epoch_ends(node, &queries).await;
     let answers = answers.map(|answers| move |ask: &Ask<i32>| answers.get(&ask.name));
-    apply(&brokers, Source::Broker(node), &asks, answers, State::found_epoch_end);
+    apply(&brokers, Source::Lookups(node), &asks, answers, State::found_epoch_end);
 }
 
 /// An age and a nearest offset both need the end of the log too. That is asked for first, so a
@@ -79,7 +79,7 @@ async fn reset(brokers: Arc<Brokers>, node: NodeId, asks: Vec<Ask<Reset>>) {
             })
         })
     };
-    apply(&brokers, Source::Broker(node), &asks, answers.await, State::found_reset);
+    apply(&brokers, Source::Lookups(node), &asks, answers.await, State::found_reset);
 }
 
 fn query<T, U>(ask: &Ask<T>, what: U) -> Query<U> {
@@ -100,7 +100,7 @@ fn apply<T, A>(
     found: fn(&mut State, &Ask<T>, A, Instant),
 ) {
     let (mut state, now) = (brokers.shared.lock(), Instant::now());
-    let from_leader = matches!(source, Source::Broker(_));
+    let from_leader = matches!(source, Source::Lookups(_));
     let mut failed = answers.is_err();
     match answers {
         Ok(answer) => {

@@ -247,31 +247,17 @@ async fn broker_can_send_the_client_back_to_its_bootstrap_list() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lagging_metadata_moves_no_position_and_starts_no_rebalance() {
+async fn broker_that_returns_elsewhere_is_followed_by_its_id() {
     limited(async {
-        for lag in 0..3 {
-            let cluster = cluster(2, 3);
-            cluster.partition(TOPIC, 1).move_leader(2);
-            let mut consumer =
-                member(config_with(&cluster, &[("metadata.max.age.ms", "10000")])).await;
-            read(&mut consumer, 6).await;
-            let asked = brokers_asked(&cluster, ApiKey::Metadata).pop().unwrap();
-            let stale =
-                cluster.on::<MetadataRequest>().broker(asked).always().rewrite(move |_, reply| {
-                    let topic = &mut reply.topics[0];
-                    match lag {
-                        0 => topic.error_code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                        1 => topic.partitions.retain(|partition| partition.partition_index == 0),
-                        _ => topic
-                            .partitions
-                            .iter_mut()
-                            .for_each(|p| (p.leader_id, p.leader_epoch) = (0, 0)),
-                    }
-                });
-            idle(&mut consumer, 15).await;
+        let cluster = Cluster::builder().brokers(3).replication_factor(1).start();
+        cluster.create_topic(TOPIC, 3);
+        let mut consumer =
+            member(config_with(&cluster, &[("metadata.recovery.strategy", "none")])).await;
+        for (round, broker) in (0..).zip(cluster.brokers()) {
+            idle(&mut consumer, 1).await;
+            broker.restart_at_new_address();
             append(&cluster, 1);
-            assert_eq!(read(&mut consumer, 2).await, each(2, 3..4));
-            assert_eq!((stale.count(), consumer.stats().rebalances), (1, 1), "lag {lag}");
+            assert_eq!(read(&mut consumer, 3).await, each(3, round..round + 1));
         }
     })
     .await;

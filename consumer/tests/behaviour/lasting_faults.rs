@@ -1,0 +1,123 @@
+//! Faults that could go round for ever, which must neither spin nor stay unreported.
+
+use std::time::Duration;
+
+use ottla_consumer::{Consumer, Error, ErrorCode};
+use ottla_testkit::{Cluster, protocol::messages::*};
+use tokio::time::{Instant, timeout};
+
+use crate::support::*;
+
+/// The error that comes after about a minute, and not before.
+async fn report(consumer: &mut Consumer) -> Error {
+    let start = Instant::now();
+    let error = timeout(Duration::from_secs(70), consumer.poll()).await.unwrap().unwrap_err();
+    assert!(start.elapsed() > Duration::from_secs(55) && !error.is_fatal(), "{error}");
+    error
+}
+
+#[tokio::test(start_paused = true)]
+async fn lookup_that_keeps_failing_is_reported_although_fetches_from_that_broker_work() {
+    limited(async {
+        let cluster = Cluster::new();
+        cluster.create_topic(TOPIC, 2);
+        let mut consumer = reader(config_with(&cluster, &[]), 2).await;
+        idle(&mut consumer, 1).await;
+        cluster.on::<ListOffsetsRequest>().always().disconnect();
+        consumer.seek_to_beginning([partition(1)]).unwrap();
+        assert!(matches!(report(&mut consumer).await, Error::Connection { .. }));
+
+        tokio::time::sleep(Duration::from_secs(70)).await;
+        consumer.seek(&partition(1), 0).unwrap();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        idle(&mut consumer, 70).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn leader_that_refuses_its_own_first_offset_is_reported() {
+    limited(async {
+        let cluster = cluster(1, 1);
+        let refusals = cluster.on::<FetchRequest>().always().fail(ErrorCode::OFFSET_OUT_OF_RANGE);
+        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+        let error = report(&mut consumer).await;
+        assert_eq!(error.to_string(), "partition orders-0: OFFSET_OUT_OF_RANGE (1)");
+        assert!(refusals.count() < 70 && consumer.stats().offset_resets == 0);
+        refusals.remove();
+        assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn leader_without_the_clients_listener_is_reported_as_such() {
+    limited(async {
+        let cluster = cluster(1, 1);
+        cluster.on::<MetadataRequest>().always().rewrite(|_, reply| {
+            for it in reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+                (it.error_code, it.leader_id) = (ErrorCode::LISTENER_NOT_FOUND, -1);
+            }
+        });
+        let error = report(&mut reader(config_with(&cluster, &[]), 1).await).await;
+        assert_eq!(error.to_string(), "partition orders-0: LISTENER_NOT_FOUND (72)");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn back_off_of_zero_does_not_spin() {
+    limited(async {
+        let cluster = cluster(1, 1);
+        let refusals =
+            cluster.on::<FetchRequest>().times(100).fail(ErrorCode::UNKNOWN_LEADER_EPOCH);
+        let mut consumer = reader(config_with(&cluster, &[("retry.backoff.ms", "0")]), 1).await;
+        idle(&mut consumer, 10).await;
+        assert!(refusals.count() < 30);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_error_on_a_fetched_partition_is_paced_reported_and_survived() {
+    limited(async {
+        for code in (-1..=135).chain([999]).map(ErrorCode::new).filter(|code| !code.is_ok()) {
+            let cluster = cluster(1, 3);
+            let refusals = cluster.on::<FetchRequest>().always().fail(code);
+            let config = config_with(&cluster, &[("fault.report.interval.ms", "3000")]);
+            let mut consumer = reader(config, 1).await;
+            let error = timeout(Duration::from_secs(6), consumer.poll()).await;
+            let error = error.unwrap_or_else(|_| panic!("{code} is not reported")).unwrap_err();
+            assert!(error.to_string().contains(&code.to_string()), "{code}: {error}");
+            assert!(!error.is_fatal() && refusals.count() < 15, "{code}");
+            refusals.remove();
+            assert_eq!(read(&mut consumer, 3).await, each(1, 0..3), "{code}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn consumer_with_nothing_to_do_seldom_wakes() {
+    limited(async {
+        let wakes = || tokio::runtime::Handle::current().metrics().worker_park_count(0);
+        for (state, most) in [("paused", 200), ("unassigned", 200), ("deleted", 600), ("down", 900)]
+        {
+            let cluster = cluster(2, 0);
+            let config = config_with(&cluster, &[("fault.report.interval.ms", "600000")]);
+            let mut consumer = member(config).await;
+            idle(&mut consumer, 1).await;
+            match state {
+                "paused" => consumer.pause(consumer.assignment()).unwrap(),
+                "unassigned" => consumer.subscribe_pattern("nothing.*").unwrap(),
+                "deleted" => cluster.delete_topic(TOPIC),
+                _ => cluster.all_links().refuse(),
+            }
+            let _ = timeout(Duration::from_secs(10), consumer.poll()).await;
+            let before = wakes();
+            idle(&mut consumer, 60).await;
+            assert!((1..most).contains(&(wakes() - before)), "{state}: {}", wakes() - before);
+        }
+    })
+    .await;
+}
