@@ -70,6 +70,10 @@ impl Channel {
         Self { stream, broker, dialer, first_read, correlation_id: 0, proven: false }
     }
 
+    pub(super) fn has_answered(&self) -> bool {
+        self.proven
+    }
+
     pub(super) async fn call<R: Request>(
         &mut self,
         request: &R,

@@ -175,7 +175,7 @@ impl Dialer {
         let step_down = suspicion == Some(Suspicion::ApiVersionsTooNew);
         let version = if step_down { 0 } else { *ApiKey::ApiVersions.versions().end() };
         match Versions::ask(channel, version).await {
-            Err(Error::Connection { cause, .. }) => {
+            Err(Error::Connection { cause, .. }) if !channel.has_answered() => {
                 if !step_down {
                     self.suspect(&channel.broker, Suspicion::ApiVersionsTooNew);
                 }

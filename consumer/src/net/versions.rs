@@ -28,7 +28,13 @@ impl Versions {
         }
         if !response.error_code.is_ok() {
             let problem = format!("it answers ApiVersions with {}", response.error_code);
-            return Err(Error::unsupported(&channel.broker, problem));
+            return Err(match response.error_code {
+                ErrorCode::UNSUPPORTED_VERSION | ErrorCode::INVALID_REQUEST => {
+                    Error::unsupported(&channel.broker, problem)
+                }
+                // Any exception in a broker comes back as a code, and says nothing of its age.
+                _ => Error::connection(&channel.broker, problem),
+            });
         }
         let oldest = *ApiKey::Fetch.versions().start();
         if let Some(fetch) = response.versions(ApiKey::Fetch).filter(|fetch| *fetch.end() < oldest)

@@ -23,6 +23,7 @@ mod membership_topics;
 mod membership_trace;
 mod next_gen;
 mod positions;
+mod positions_faults;
 mod processor;
 mod processor_rebalances;
 mod processor_stopping;
