@@ -73,6 +73,16 @@ async fn a_peer_that_accepts_and_says_nothing_meets_the_setup_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_that_never_opens_meets_the_setup_deadline() {
+    let never = |_, _| std::future::pending::<io::Result<tokio::io::DuplexStream>>();
+    let (mut link, start) = (dialer(config().connector(never)).link("test"), Instant::now());
+    let error = timeout(FOREVER, link.connect(&address())).await.unwrap().err().unwrap();
+    assert!(matches!(error, Error::Connection { .. }));
+    assert_says(&error, "no connection within 10s");
+    assert_eq!(start.elapsed(), secs(10));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_abandoned_attempt_is_closed_and_the_next_succeeds() {
     let (mut link, mut listener) = link(config());
     assert!(timeout(secs(1), link.connect(&address())).await.is_err());

@@ -111,6 +111,19 @@ async fn a_renewal_that_comes_too_soon_or_stalls_is_a_passing_fault() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_login_that_stalls_meets_the_setup_deadline() {
+    let (mut link, mut listener) = link(plain());
+    let error = refusal(&mut link, async {
+        let mut peer = listener.greet().await;
+        peer.handshake(ErrorCode::NONE).await;
+        assert_eq!(peer.hung_up().await, secs(10));
+    });
+    let error = error.await;
+    assert!(matches!(error, Error::Connection { .. }));
+    assert_says(&error, "the SASL login did not finish within 10s");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refused_handshake_says_what_to_change() {
     for (code, advice) in [
         (ErrorCode::UNSUPPORTED_SASL_MECHANISM, "`sasl.mechanism` to OAUTHBEARER or SCRAM-SHA-512"),

@@ -141,6 +141,15 @@ async fn a_stream_cut_without_close_notify_is_a_passing_fault() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_handshake_that_stalls_meets_the_setup_deadline() {
+    let (mut link, mut listener) = link(trusting(&self_signed(named("authority"))));
+    let stall = async { assert_eq!(listener.accept().await.hung_up().await, secs(10)) };
+    let error = refusal(&mut link, stall).await;
+    assert!(matches!(error, Error::Connection { .. }));
+    assert_says(&error, "no TLS handshake within 10s");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hang_up_in_the_handshake_is_a_mistake_only_if_the_port_speaks_plaintext() {
     let (mut link, mut listener) = link(trusting(&self_signed(named("authority"))));
     let restarting = refusal(&mut link, async {
