@@ -66,6 +66,17 @@ pub struct Committed {
     pub metadata: String,
 }
 
+/// A commit in the coordinator's own log.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+pub struct StoredCommit {
+    /// When the coordinator accepted it, in milliseconds since 1970.
+    pub timestamp: u64,
+    /// The partition's number.
+    pub partition: i32,
+    /// The next offset to read.
+    pub offset: i64,
+}
+
 /// Something that has settings.
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
@@ -267,6 +278,17 @@ impl Admin {
     pub async fn committed_offsets(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, i64>> {
         let commits = self.committed(group, topic).await?;
         Ok(commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect())
+    }
+
+    /// Every commit of a group on a topic that compaction has left in `__consumer_offsets`, oldest first.
+    pub async fn commit_history(&self, group: &str, topic: &str) -> Result<Vec<StoredCommit>> {
+        self.tool.call("commit_history", json!({ "group": group, "topic": topic })).await
+    }
+
+    /// Limits the bytes a second that each broker gives the consumers with this `client.id`.
+    pub async fn set_fetch_quota(&self, client_id: &str, bytes_per_second: u64) -> Result<()> {
+        let args = json!({ "client_id": client_id, "rate": bytes_per_second });
+        self.tool.call("set_fetch_quota", args).await
     }
 
     /// Sets one commit of a group that has no members.

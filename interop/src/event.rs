@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -107,6 +107,8 @@ pub enum EventKind {
     Killed,
     /// It was sent SIGSTOP, or cut off from its coordinator, so others may take what it believes it owns.
     Frozen,
+    /// It is about to be sent SIGCONT.
+    Thawed,
     /// It printed a line that is no event.
     Unreadable {
         line: String,
@@ -117,13 +119,21 @@ pub enum EventKind {
 #[derive(Clone, Debug)]
 pub struct Log {
     name: Arc<str>,
-    events: Arc<Mutex<Vec<Event>>>,
+    entries: Arc<Mutex<Entries>>,
+}
+
+/// What waits ask about is kept up to date, so that they cost no more at the end of a long run.
+#[derive(Debug, Default)]
+struct Entries {
+    events: Vec<Event>,
+    owned: BTreeSet<Partition>,
+    consumed: usize,
 }
 
 impl Log {
     /// An empty log for the member called `name`.
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), events: Arc::default() }
+        Self { name: name.into(), entries: Arc::default() }
     }
 
     /// The member's name.
@@ -137,42 +147,45 @@ impl Log {
         self.push(Event { timestamp, kind });
     }
 
-    pub(crate) fn push(&self, event: Event) {
-        self.events.lock().expect("no holder panics").push(event);
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().expect("no holder panics")
+    }
+
+    /// Adds an event that has its own time.
+    pub fn push(&self, event: Event) {
+        let Entries { events, owned, consumed } = &mut *self.entries();
+        match &event.kind {
+            EventKind::PartitionsAssigned { partitions } => owned.extend(partitions.clone()),
+            EventKind::PartitionsRevoked { partitions } => {
+                owned.retain(|owned| !partitions.contains(owned));
+            }
+            EventKind::ShutdownComplete | EventKind::Killed => owned.clear(),
+            EventKind::RecordsConsumed { partitions } => {
+                *consumed += partitions.iter().map(|run| run.count).sum::<usize>();
+            }
+            _ => {}
+        }
+        events.push(event);
     }
 
     /// The events so far.
     pub fn events(&self) -> Vec<Event> {
-        self.events.lock().expect("no holder panics").clone()
+        self.entries().events.clone()
+    }
+
+    /// How many events there are so far.
+    pub fn event_count(&self) -> usize {
+        self.entries().events.len()
     }
 
     /// The partitions that the member believes it owns.
     pub fn owned(&self) -> BTreeSet<Partition> {
-        let mut owned = BTreeSet::new();
-        for event in self.events.lock().expect("no holder panics").iter() {
-            match &event.kind {
-                EventKind::PartitionsAssigned { partitions } => {
-                    owned.extend(partitions.iter().cloned())
-                }
-                EventKind::PartitionsRevoked { partitions } => {
-                    owned.retain(|owned| !partitions.contains(owned))
-                }
-                EventKind::ShutdownComplete | EventKind::Killed => owned.clear(),
-                _ => {}
-            }
-        }
-        owned
+        self.entries().owned.clone()
     }
 
     /// How many records it has consumed.
     pub fn consumed(&self) -> usize {
-        let count = |event: &Event| match &event.kind {
-            EventKind::RecordsConsumed { partitions } => {
-                partitions.iter().map(|consumed| consumed.count).sum()
-            }
-            _ => 0,
-        };
-        self.events.lock().expect("no holder panics").iter().map(count).sum()
+        self.entries().consumed
     }
 
     /// Waits until `condition` holds.

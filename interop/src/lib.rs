@@ -41,7 +41,9 @@ mod tool;
 mod traffic;
 mod wait;
 
-pub use admin::{Admin, Committed, Election, Group, GroupMember, PartitionState, Resource};
+pub use admin::{
+    Admin, Committed, Election, Group, GroupMember, PartitionState, Resource, StoredCommit,
+};
 pub use digest::{Digest, Fields, Isolation};
 pub use event::{Consumed, Event, EventKind, Log, Offset, Partition};
 pub use history::{Ending, Handover, History, Violation};

@@ -214,9 +214,7 @@ impl Member {
     pub async fn stop(&self) -> Result<()> {
         // Until it has said something, it may have no handler for the signal.
         self.log
-            .until("its start", |log| {
-                !log.events().is_empty() || self.process.ensure_alive().is_err()
-            })
+            .until("its start", |log| log.event_count() > 0 || self.process.ensure_alive().is_err())
             .await?;
         self.process.signal(Signal::TERM)?;
         let status = self.wait().await?;
@@ -246,6 +244,7 @@ impl Member {
 
     /// Sends SIGCONT.
     pub fn thaw(&self) -> Result<()> {
+        self.log.record(EventKind::Thawed);
         self.process.signal(Signal::CONT)
     }
 }

@@ -169,6 +169,13 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
     }
 
+    /// As [`stderr`](Self::stderr), which is empty from then on.
+    pub fn take_stderr(&self) -> Result<String> {
+        let text = self.stderr();
+        fs::remove_file(&self.stderr)?;
+        Ok(text)
+    }
+
     /// The end of its standard error.
     pub fn last_words(&self) -> String {
         let text = self.stderr();

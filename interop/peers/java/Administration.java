@@ -12,6 +12,8 @@ import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.ElectionNotNeededException;
+import org.apache.kafka.common.quota.ClientQuotaAlteration;
+import org.apache.kafka.common.quota.ClientQuotaEntity;
 
 /** The operations behind admin.rs. */
 final class Administration {
@@ -33,6 +35,11 @@ final class Administration {
         tool.action("delete_records", args ->
                 admin.deleteRecords(Map.of(partition(args), RecordsToDelete.beforeOffset(args.get("before").asLong()))).all().get());
         tool.action("alter_configs", this::alterConfigs);
+        tool.action("set_fetch_quota", args -> {
+            var client = new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, args.get("client_id").asText()));
+            var rate = new ClientQuotaAlteration.Op("consumer_byte_rate", args.get("rate").asDouble());
+            admin.alterClientQuotas(List.of(new ClientQuotaAlteration(client, List.of(rate)))).all().get();
+        });
         tool.action("reassign", args -> {
             var target = Optional.of(new NewPartitionReassignment(numbers(args.get("replicas"))));
             admin.alterPartitionReassignments(Map.of(partition(args), target)).all().get();

@@ -188,6 +188,7 @@ impl History {
                 }
                 EventKind::StartupComplete
                 | EventKind::ShutdownRequested
+                | EventKind::Thawed
                 | EventKind::RecordData { .. } => {}
             }
         }

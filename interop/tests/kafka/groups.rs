@@ -7,48 +7,26 @@ use ottla_consumer::Consumer;
 use ottla_interop::*;
 
 use crate::support::*;
+use crate::team::Team;
 
 async fn three_members_share_a_topic(protocol: Protocol) -> Result<()> {
-    const PARTITIONS: usize = 7;
     let kafka = Kafka::shared().await?;
-    let (topic, group) = (kafka.topic("shared", PARTITIONS as i32).await?, unique("shared"));
-    let traffic = kafka.traffic(&topic, 200).await?;
-    let mut config = config(kafka, &group).heartbeat_interval(Duration::from_millis(300));
-    config.set("partition.assignment.strategy", protocol.assignor())?;
-
-    let (mut members, mut logs) = (Vec::new(), Vec::new());
-    let all_flow = async |logs: &[Log]| {
-        settled(&logs.iter().collect::<Vec<_>>(), PARTITIONS).await?;
-        for log in logs {
-            log.consumes(20).await?;
-        }
-        anyhow::Ok(())
-    };
-    for _ in 0..3 {
-        let member = Ottla::join(config.clone(), &topic).await?;
-        logs.push(member.log());
-        members.push(member);
-        all_flow(&logs).await?;
+    let mut team = Team::new(kafka, "shared").await?;
+    let (topic, group) = (team.topic.clone(), team.group.clone());
+    // The first to join is the leader.
+    let leader = team.add(team.config(protocol)).await?;
+    for _ in 0..2 {
+        team.add(team.config(protocol)).await?;
     }
-    let described = kafka.admin().describe_group(&group).await?;
+    let described = team.describe().await?;
     assert_eq!((&*described.assignor, described.members.len()), (protocol.assignor(), 3));
-    for log in &logs {
+    for log in team.present() {
         let member = described.members.iter().find(|member| member.client_id == log.name());
         assert_eq!(member.map(|member| &member.partitions), Some(&log.owned()));
     }
 
-    // The first to join is the leader.
-    members.remove(0).stop().await?;
-    all_flow(&logs[1..]).await?;
-    let acknowledged = traffic.stop().await?;
-    caught_up(&logs.iter().collect::<Vec<_>>(), &acknowledged).await?;
-    for member in members {
-        member.stop().await?;
-    }
-
-    let history = History::of(&logs);
-    history.check(&acknowledged)?;
-    history.no_replay_after(|_| true)?;
+    team.remove(&leader.log).await?;
+    let history = team.finish().await?;
     assert!(history.handovers().iter().any(|handover| handover.from != handover.to));
     assert_eq!(
         kafka.admin().committed_offsets(&group, &topic).await?,

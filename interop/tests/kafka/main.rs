@@ -1,6 +1,5 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
-mod chaos;
 mod cluster;
 mod commits;
 mod examples;
@@ -10,9 +9,11 @@ mod membership;
 mod mixed;
 mod next_gen;
 mod processing;
+mod quotas;
 mod records;
 mod releases;
 mod security;
 mod support;
+mod system;
 mod team;
 mod transactions;

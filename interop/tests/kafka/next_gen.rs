@@ -96,6 +96,39 @@ async fn a_duplicate_instance_id_fences_the_newcomer() -> Result<()> {
     team.finish().await.map(drop)
 }
 
+/// The group's session is far shorter than the one that members assume, so only the broker can
+/// tell this one of its loss.
+#[tokio::test]
+async fn a_frozen_member_wakes_up_fenced_and_joins_again() -> Result<()> {
+    let (kafka, protocol) = (Kafka::shared().await?, Protocol::ConsumerUniform);
+    let mut team = Team::new(kafka, "fenced").await?;
+    let survivor = team.add(team.config(protocol)).await?;
+    let frozen = team.add_process(&verifiable_consumer()?, &team.process_config(protocol)).await?;
+    let (owned, since) = (frozen.log().owned(), frozen.log().event_count());
+
+    frozen.freeze()?;
+    settled(&[&survivor.log], PARTITIONS).await?;
+    survivor.log.consumes(2 * PARTITIONS).await?;
+    assert_eq!(team.describe().await?.members.len(), 1);
+    frozen.thaw()?;
+    team.steady().await?;
+    assert_eq!(revoked(frozen.log(), since), owned);
+    assert_eq!(survivor.lost(), []);
+
+    let (topic, group) = (team.topic.clone(), team.group.clone());
+    team.finish().await?;
+    // A commit from before the freeze would take its partition back.
+    let mut stored = std::collections::BTreeMap::new();
+    for commit in kafka.admin().commit_history(&group, &topic).await? {
+        assert!(
+            stored.insert(commit.partition, commit.offset) <= Some(commit.offset),
+            "{commit:?}"
+        );
+    }
+    assert_eq!(stored, kafka.admin().end_offsets(&topic).await?);
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_unknown_remote_assignor_is_refused_with_those_that_exist() -> Result<()> {
     let kafka = Kafka::shared().await?;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ottla_consumer::{
-    BoxError, Consumer, ConsumerConfig, ConsumerHandle, OwnedRecord, Partitions, Processor,
-    RebalanceListener,
+    BoxError, CommitOffset, Consumer, ConsumerConfig, ConsumerHandle, OwnedRecord, Partitions,
+    Processor, RebalanceListener, TopicPartition,
 };
 use ottla_interop::*;
 use tokio::sync::oneshot;
@@ -278,5 +278,24 @@ async fn the_broker_takes_metadata_of_the_greatest_size() -> Result<()> {
     let again = given(config(kafka, &group), &topic, 29_999, |_| true).await?;
     let cut = again.iter().copied().find(|offset| offset % 2 == 1).unwrap_or(0);
     assert!(cut > 24_000 && again.into_iter().eq((0..cut).step_by(2).chain(cut..30_000)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_broker_that_allows_less_metadata_still_gets_the_commit() -> Result<()> {
+    let kafka = &Kafka::builder().property("offset.metadata.max.bytes", 100).start().await?;
+    let (topic, group) = (filled(kafka, "strict", 1, 3000).await?, unique("strict"));
+    given(config(kafka, &group), &topic, 2999, |offset| offset < 10 || offset % 2 == 1).await?;
+    let commit = &kafka.admin().committed(&group, &topic).await?[&0];
+    assert_eq!((commit.offset, &*commit.metadata), (10, ""));
+    assert!(given(config(kafka, &group), &topic, 2999, |_| true).await?.into_iter().eq(10..3000));
+
+    // The application's own metadata is never dropped in silence.
+    let consumer = Consumer::connect(config(kafka, &group)).await?;
+    let offset = CommitOffset::new(7).with_metadata("x".repeat(101));
+    let refused = consumer.commit_offsets([(TopicPartition::new(&*topic, 0), offset)]).await;
+    let error = refused.unwrap_err().to_string();
+    assert!(error.contains("OFFSET_METADATA_TOO_LARGE"), "{error}");
+    assert_eq!(kafka.admin().committed_offsets(&group, &topic).await?, [(0, 3000)].into());
     Ok(())
 }

@@ -9,8 +9,6 @@ use ottla_consumer::{
     Record, Records, TimestampType, TopicPartition,
 };
 use ottla_interop::*;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 /// Default settings, but for starting at the earliest offset.
@@ -159,50 +157,6 @@ impl RebalanceListener for Reporter {
         lost: &Partitions,
     ) -> Result<(), BoxError> {
         self.on_partitions_revoked(consumer, lost).await
-    }
-}
-
-/// A member that runs the plain poll loop in a task of this process.
-pub(crate) struct Ottla {
-    log: Log,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<Result<()>>,
-}
-
-impl Ottla {
-    pub(crate) async fn join(config: ConsumerConfig, topic: &str) -> Result<Self> {
-        let log = Log::new(&unique("ottla"));
-        let reporter = Reporter(log.clone());
-        let mut consumer = Consumer::connect(config.client_id(log.name())).await?;
-        consumer.subscribe_with_listener([topic], reporter.clone())?;
-        let (stop, mut stopped) = oneshot::channel();
-        let run = async move {
-            loop {
-                tokio::select! {
-                    _ = &mut stopped => break,
-                    records = consumer.poll() => reporter.consumed(&records?),
-                }
-            }
-            consumer.commit().await?;
-            consumer.close().await?;
-            reporter.0.record(EventKind::ShutdownComplete);
-            anyhow::Ok(())
-        };
-        // A test that waits on the log would otherwise time out without showing why.
-        let task = tokio::spawn(async {
-            run.await.inspect_err(|error| eprintln!("a member failed: {error:#}"))
-        });
-        Ok(Self { log, stop, task })
-    }
-
-    pub(crate) fn log(&self) -> Log {
-        self.log.clone()
-    }
-
-    /// Commits and closes.
-    pub(crate) async fn stop(self) -> Result<()> {
-        drop(self.stop);
-        within("the member to close", self.task).await??
     }
 }
 

@@ -1,29 +1,52 @@
 //! What takes three brokers. Such a cluster is dear, and most scenarios break it for a while, so
-//! one test runs them in turn. Each leaves every broker running.
+//! they take turns on one. Each leaves every broker running.
 
+mod chaos;
 mod outages;
 mod replicas;
+mod system;
 
-use std::time::Instant;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ottla_interop::*;
+use tokio::{runtime::Runtime, sync::Mutex};
 
 /// The listener that has a [`Proxy`] in front of each broker.
 const PROXIED: &str = "PROXIED";
 /// Its one partition's leader coordinates every group.
-pub(crate) const OFFSETS: &str = "__consumer_offsets";
+const OFFSETS: &str = "__consumer_offsets";
 
-macro_rules! in_turn {
-    ($kafka:expr, $($scenario:path),+ $(,)?) => {$(
-        let (name, start) = (stringify!($scenario), Instant::now());
-        Box::pin($scenario($kafka)).await.context(name)?;
-        println!("{name} took {:.0?}", start.elapsed());
-    )+};
+/// Makes a test of every `async fn NAME(&Kafka) -> Result<()>` that it lists.
+macro_rules! on_three_brokers {
+    ($($name:ident),* $(,)?) => {
+        mod three_brokers {$(
+            #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+            async fn $name() -> anyhow::Result<()> {
+                $crate::cluster::in_turn(super::$name).await
+            }
+        )*}
+    };
+}
+use on_three_brokers;
+
+async fn in_turn(scenario: impl AsyncFnOnce(&Kafka) -> Result<()>) -> Result<()> {
+    static IDLE: Mutex<Option<Kafka>> = Mutex::const_new(None);
+    /// The proxies outlive the runtime of any one test.
+    static PROXIES: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
+
+    let mut idle = IDLE.lock().await;
+    let kafka = match idle.take() {
+        Some(kafka) => kafka,
+        None => PROXIES.spawn(start()).await??,
+    };
+    // A scenario that fails takes the cluster with it, so that the next one gets a sound one.
+    Box::pin(scenario(&kafka)).await?;
+    *idle = Some(kafka);
+    Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn three_brokers() -> Result<()> {
+async fn start() -> Result<Kafka> {
     let kafka = Kafka::builder()
         .brokers(3)
         .listener(Listener::new(PROXIED, "PLAINTEXT").proxied())
@@ -38,13 +61,8 @@ async fn three_brokers() -> Result<()> {
         .property("group.consumer.heartbeat.interval.ms", 3_000)
         .start()
         .await?;
-    in_turn!(
-        &kafka,
-        replicas::the_replica_in_the_same_rack_is_read_while_it_lasts,
-        outages::a_member_cut_off_from_its_coordinator_stops_reading,
-        replicas::truncation_by_an_unclean_election_is_noticed,
-        outages::groups_keep_their_partitions_through_a_rolling_restart,
-        crate::chaos::nothing_is_lost_or_leaked,
-    );
-    Ok(())
+    // The first look-up creates the offsets topic, which takes all three brokers.
+    kafka.admin().committed("nobody", "nothing").await?;
+    kafka.admin().in_sync(OFFSETS).await?;
+    Ok(kafka)
 }

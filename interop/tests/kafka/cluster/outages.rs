@@ -7,12 +7,15 @@ use futures_util::future::try_join_all;
 use ottla_consumer::Error;
 use ottla_interop::*;
 
-use super::{OFFSETS, PROXIED};
+use super::{OFFSETS, PROXIED, on_three_brokers};
 use crate::team::*;
 
-pub(super) async fn a_member_cut_off_from_its_coordinator_stops_reading(
-    kafka: &Kafka,
-) -> Result<()> {
+on_three_brokers! {
+    a_member_cut_off_from_its_coordinator_stops_reading,
+    groups_keep_their_partitions_through_a_rolling_restart,
+}
+
+async fn a_member_cut_off_from_its_coordinator_stops_reading(kafka: &Kafka) -> Result<()> {
     let (admin, topic) = (kafka.admin(), unique("zombie"));
     admin.create_topic_on(&topic, &[&[1][..]; PARTITIONS], &[]).await?;
     let mut team = Team::on(kafka, topic).await?;
@@ -56,9 +59,7 @@ async fn gather(kafka: &Kafka, protocol: Protocol) -> Result<Team<'_>> {
 }
 
 /// The coordinator is the broker that goes each time: once by SIGKILL, and twice by SIGTERM.
-pub(super) async fn groups_keep_their_partitions_through_a_rolling_restart(
-    kafka: &Kafka,
-) -> Result<()> {
+async fn groups_keep_their_partitions_through_a_rolling_restart(kafka: &Kafka) -> Result<()> {
     let admin = kafka.admin();
     let protocols = [
         Protocol::Range,

@@ -6,8 +6,13 @@ use anyhow::{Result, ensure};
 use ottla_consumer::{Consumer, ConsumerConfig, Error, OffsetReset, TopicPartition};
 use ottla_interop::*;
 
-use super::PROXIED;
+use super::{PROXIED, on_three_brokers};
 use crate::support::{config, subscribed};
+
+on_three_brokers! {
+    the_replica_in_the_same_rack_is_read_while_it_lasts,
+    truncation_by_an_unclean_election_is_noticed,
+}
 
 async fn write(kafka: &Kafka, topic: &str, value: &str, offsets: Range<i64>) -> Result<()> {
     let producer = kafka.producer(Library::Java).open().await?;
@@ -38,9 +43,7 @@ async fn expect(consumer: &mut Consumer, value: &str, offsets: Range<i64>) -> Re
     Ok(())
 }
 
-pub(super) async fn the_replica_in_the_same_rack_is_read_while_it_lasts(
-    kafka: &Kafka,
-) -> Result<()> {
+async fn the_replica_in_the_same_rack_is_read_while_it_lasts(kafka: &Kafka) -> Result<()> {
     let (admin, topic) = (kafka.admin(), unique("near"));
     admin.create_topic_on(&topic, &[&[1, 2, 3]], &[]).await?;
     admin.in_sync(&topic).await?;
@@ -64,7 +67,7 @@ pub(super) async fn the_replica_in_the_same_rack_is_read_while_it_lasts(
     Ok(consumer.close().await?)
 }
 
-pub(super) async fn truncation_by_an_unclean_election_is_noticed(kafka: &Kafka) -> Result<()> {
+async fn truncation_by_an_unclean_election_is_noticed(kafka: &Kafka) -> Result<()> {
     let (admin, topic) = (kafka.admin(), unique("truncated"));
     let partition = TopicPartition::new(&*topic, 0);
     admin.create_topic_on(&topic, &[&[1, 2]], &[]).await?;

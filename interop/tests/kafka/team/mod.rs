@@ -112,6 +112,15 @@ impl<'a> Team<'a> {
             .session_timeout(Duration::from_secs(45))
     }
 
+    /// Sets what the broker decides for a KIP-848 group. It comes before the first member.
+    pub(crate) async fn time_sessions(&self, session: Duration) -> Result<()> {
+        let settings = [
+            ("consumer.session.timeout.ms", &*session.as_millis().to_string()),
+            ("consumer.heartbeat.interval.ms", "500"),
+        ];
+        self.kafka.admin().alter_configs(Resource::Group(&self.group), &settings).await
+    }
+
     pub(crate) async fn describe(&self) -> Result<Group> {
         self.kafka.admin().describe_group(&self.group).await
     }
@@ -143,6 +152,18 @@ impl<'a> Team<'a> {
         Ok(member)
     }
 
+    /// Starts a member with a process of its own, and does not wait for it to join.
+    pub(crate) async fn start_process(
+        &mut self,
+        client: &Client,
+        config: &MemberConfig,
+    ) -> Result<Arc<Member>> {
+        let member = Arc::new(client.join(config).await?);
+        self.logs.push(member.log().clone());
+        self.present.push(Player::Process(member.clone()));
+        Ok(member)
+    }
+
     /// Adds a member with a process of its own, and waits until the group is steady.
     pub(crate) async fn add_process(
         &mut self,
@@ -150,9 +171,7 @@ impl<'a> Team<'a> {
         config: &MemberConfig,
     ) -> Result<Arc<Member>> {
         let before = self.shares();
-        let member = Arc::new(client.join(config).await?);
-        self.logs.push(member.log().clone());
-        self.present.push(Player::Process(member.clone()));
+        let member = self.start_process(client, config).await?;
         self.changed(&before).await?;
         Ok(member)
     }
@@ -192,6 +211,13 @@ impl<'a> Team<'a> {
         member.kill().await
     }
 
+    /// Waits for a process to end by itself, and returns what it said last.
+    pub(crate) async fn fails(&mut self, member: &Member) -> Result<String> {
+        self.take(member.log())?;
+        ensure!(!member.wait().await?.success(), "{} ended well", member.log().name());
+        Ok(member.process().last_words())
+    }
+
     pub(crate) async fn grow(&mut self, partitions: usize) -> Result<()> {
         self.partitions = partitions;
         self.kafka.admin().add_partitions(&self.topic, partitions.try_into()?).await?;
@@ -216,7 +242,7 @@ impl<'a> Team<'a> {
     }
 
     pub(crate) fn shares(&self) -> Shares {
-        let share = |log: &Log| (log.name().to_owned(), (log.owned(), log.events().len()));
+        let share = |log: &Log| (log.name().to_owned(), (log.owned(), log.event_count()));
         Shares(self.present.iter().map(Player::log).map(share).collect())
     }
 
