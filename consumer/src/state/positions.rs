@@ -287,19 +287,28 @@ impl State {
             progress.inherited = None;
             return;
         }
-        match end {
-            EpochEnd::Unknown => self.out_of_range(name, Reset::Earliest, now),
-            EpochEnd::At { epoch, offset: end_offset } if end_offset < position => {
-                let error =
-                    Error::LogTruncated { partition: name.clone(), offset: position, end_offset };
-                if self.reset_policy(Reset::Earliest).is_none() {
-                    return self.halt(name, error, now);
-                }
-                tracing::warn!(%error, "resuming where the log diverges");
-                self.move_back(name, end_offset, Some(epoch), now);
-                self.resolved(name);
-            }
-            EpochEnd::At { .. } | EpochEnd::Unsupported => self.resolved(name),
+        let (epoch, leaders_end) = match end {
+            EpochEnd::Unknown => return self.out_of_range(name, Reset::Earliest, now),
+            EpochEnd::Unsupported => return self.resolved(name),
+            EpochEnd::At { epoch, offset } => (epoch, offset),
+        };
+        // A leader that answers for an earlier epoch never had the later ones. Its log can still
+        // be the longer, with other records at the offsets that were read in those.
+        let end_offset = leaders_end.min(progress.end_of_epoch(epoch));
+        if end_offset >= position {
+            return self.resolved(name);
+        }
+        let read = progress.epoch_before(end_offset).filter(|read| *read < epoch);
+        let error = Error::LogTruncated { partition: name.clone(), offset: position, end_offset };
+        if self.reset_policy(Reset::Earliest).is_none() {
+            return self.halt(name, error, now);
+        }
+        tracing::warn!(%error, "resuming where the log diverges");
+        self.move_back(name, end_offset, read.or(Some(epoch)), now);
+        match read {
+            // The leader's epoch was never read here, so the logs may part earlier still.
+            Some(_) => self.restart(name, Some(Lookup::Validate)),
+            None => self.resolved(name),
         }
     }
 }

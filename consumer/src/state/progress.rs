@@ -52,6 +52,14 @@ impl Progress {
         epoch.filter(|_| offset <= self.position)
     }
 
+    /// Where the records of epochs after `epoch` begin, as far as they were read here.
+    pub(crate) fn end_of_epoch(&self, epoch: i32) -> i64 {
+        let later =
+            self.epochs.iter().enumerate().rev().take_while(|(_, (_, of))| *of > Some(epoch));
+        // The first entry is where reading started, so the record before it was not read.
+        later.last().map_or(self.position, |(index, (from, _))| from - i64::from(index > 0))
+    }
+
     /// Moves past records, or past hidden data, that a leader of `epoch` wrote.
     #[inline]
     pub(crate) fn advance(&mut self, position: i64, epoch: Option<i32>) {

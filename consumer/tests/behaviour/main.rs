@@ -12,6 +12,7 @@ mod callbacks_events;
 mod clusters;
 mod collections;
 mod commits;
+mod divergence;
 mod fetching;
 mod finished;
 mod lasting_faults;
