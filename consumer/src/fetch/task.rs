@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use ottla_protocol::{
     ErrorCode,
     messages::{FetchRequest, FetchResponse},
@@ -12,16 +13,19 @@ use super::{response, session::Session};
 use crate::{
     cluster::{Broker, NodeId},
     error::Error,
-    net::Link,
+    net::{Backoff, Link},
     reaction::Setback,
     shared::Shared,
-    state::{Plan, State},
+    state::{Plan, Source, State},
     wire,
 };
 
 /// A fetch of caught-up partitions holds the connection, and so holds up any that return to the
 /// plan. While some may, it waits this long at first, and twice as long each time after.
 const FIRST_PATIENCE: Duration = Duration::from_millis(10);
+
+/// The most that a broker which does not wait for data is left alone between fetches.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// A session, and how it stands to the consumer's partitions.
 struct Planner {
@@ -62,12 +66,13 @@ impl Planner {
 pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) -> Infallible {
     let mut link = shared.dialer.link("fetch");
     let mut backoff = shared.dialer.backoff();
+    let mut haste = Backoff::new(Duration::ZERO, LONGEST_REST, shared.dialer.rng());
     let mut planner =
         Planner { node, session: Session::default(), layout: None, expires: None, patience: None };
     loop {
         let max_bytes =
             shared.wait(&shared.signals.fetchers, |state, now| planner.due(state, now)).await;
-        match fetch(&shared, &mut link, &mut planner, max_bytes).await {
+        match fetch(&shared, &mut link, &mut planner, &mut haste, max_bytes).await {
             Ok(()) => backoff.reset(),
             Err(setback) => {
                 planner.session.restart();
@@ -82,6 +87,7 @@ async fn fetch(
     shared: &Shared,
     link: &mut Link,
     planner: &mut Planner,
+    haste: &mut Backoff,
     max_bytes: usize,
 ) -> Result<(), Setback> {
     let settings = &shared.settings;
@@ -109,7 +115,21 @@ async fn fetch(
     let reply = connection.call(&request, version, wait).await?;
     planner.session.answered(&reply);
     match reply.error_code {
-        ErrorCode::NONE => accept(shared, planner, reply),
+        // A batch that is larger than a whole window of the quota is held back for ever.
+        ErrorCode::NONE if reply.throttle_time_ms > 0 && reply.responses.is_empty() => {
+            let error = Error::connection(address, "it throttles every fetch; raise the quota");
+            shared.lock().raise(Source::Broker(planner.node), Setback::Passing(error), now);
+        }
+        ErrorCode::NONE => {
+            let mut partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
+            let is_empty = partitions.all(|it| it.records.as_ref().is_none_or(Bytes::is_empty));
+            accept(shared, planner, reply);
+            // A broker does not wait at all while a position is beyond what may be read.
+            match is_empty && now.elapsed() < wait / 2 {
+                true => sleep(haste.next()).await,
+                false => haste.reset(),
+            }
+        }
         // Brokers evict sessions routinely.
         ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {}
         code => {

@@ -263,7 +263,7 @@ async fn throttled_consumer_waits_its_time() {
         let since = throttled.received().await.at;
         assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
         assert!(since.elapsed() >= Duration::from_secs(40));
-        assert_eq!(consumer.stats().faults, 0);
+        assert_eq!((consumer.stats().errors, consumer.stats().faults), (0, 1));
     })
     .await;
 }

@@ -121,3 +121,39 @@ async fn consumer_with_nothing_to_do_seldom_wakes() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn position_behind_an_open_transaction_does_not_spin_or_hold_up_others() {
+    limited(async {
+        let cluster = Cluster::new();
+        cluster.create_topic(TOPIC, 2);
+        let producer = cluster.transactional_producer();
+        producer.append(&cluster.partition(TOPIC, 0), ["one", "two"]);
+        // Without any latency a spin would stop the paused clock.
+        let fetches = cluster.on::<FetchRequest>().always().delay(Duration::from_millis(1));
+        let mut consumer = reader(config_with(&cluster, &[]), 2).await;
+        consumer.seek(&partition(0), 1).unwrap();
+        idle(&mut consumer, 10).await;
+        assert!((50..150).contains(&fetches.count()), "{} fetches", fetches.count());
+
+        cluster.partition(TOPIC, 1).append(["other"]);
+        timeout(Duration::from_millis(110), consumer.recv()).await.unwrap().unwrap();
+        producer.commit();
+        assert_eq!(read(&mut consumer, 1).await, each(1, 1..2));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn quota_that_lets_no_fetch_through_is_reported() {
+    limited(async {
+        let cluster = cluster(1, 1);
+        let quota = cluster.on::<FetchRequest>().always().throttle(Duration::from_secs(3));
+        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+        let error = report(&mut consumer).await;
+        assert!(error.to_string().contains("quota"), "{error}");
+        quota.remove();
+        assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
+    })
+    .await;
+}

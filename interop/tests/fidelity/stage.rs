@@ -41,4 +41,13 @@ impl Stage {
         let records = timestamps.iter().map(record);
         producer.open().await.unwrap().send(&self.topic, records).await.unwrap();
     }
+
+    /// Appends two records in a transaction, which stays open while the result lives.
+    pub(crate) async fn append_undecided(&self, partition: i32) -> impl Sized {
+        let producer = self.kafka.producer(Library::Java).transactional().open().await.unwrap();
+        producer.begin().await.unwrap();
+        let records = ["one", "two"].map(|value| Record::new(value).partition(partition));
+        producer.send(&self.topic, records).await.unwrap();
+        producer
+    }
 }

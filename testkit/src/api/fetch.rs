@@ -90,8 +90,13 @@ impl Fetch<'_> {
 
     fn is_ready(&self, state: &State, waiting: &[&Wanted]) -> bool {
         let mut bytes = 0;
-        for read in self.read(state, waiting.iter().copied()) {
-            let Read::Records(_, span) = read else { return true };
+        for (read, wanted) in self.read(state, waiting.iter().copied()).zip(waiting) {
+            let Read::Records(partition, span) = read else { return true };
+            // Kafka takes an offset beyond the visible end for a sign of truncation.
+            let committed = self.request.isolation_level == READ_COMMITTED;
+            if wanted.partition.fetch_offset > partition.log.visible_end(committed) {
+                return true;
+            }
             bytes += span.len();
         }
         waiting.is_empty() || bytes >= size(self.request.min_bytes)

@@ -29,6 +29,13 @@ impl Stage {
         let record = |&time| ottla_testkit::Record::from("value").with_timestamp(time);
         self.cluster.partition(&self.topic, partition).append(timestamps.iter().map(record));
     }
+
+    /// Appends two records in a transaction, which stays open while the result lives.
+    pub(crate) async fn append_undecided(&self, partition: i32) -> impl Sized {
+        let producer = self.cluster.transactional_producer();
+        producer.append(&self.cluster.partition(&self.topic, partition), ["one", "two"]);
+        producer
+    }
 }
 
 /// Brokers with one topic, `t`, of one partition that broker 0 leads.
