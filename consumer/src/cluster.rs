@@ -248,6 +248,14 @@ impl Cluster {
         self.topics.values().any(|topic| topic.doubted_since.is_some() && !topic.confirmed)
     }
 
+    /// A broker has named a newer leader, so metadata that is older than that lags.
+    pub(crate) fn note_leader(&mut self, name: &TopicPartition, leader: Leader) {
+        let topic = self.topics.get_mut(name.topic());
+        if let Some(info) = topic.and_then(|topic| topic.partitions.get_mut(&name.partition())) {
+            info.leader = leader;
+        }
+    }
+
     pub(crate) fn address(&self, node: NodeId) -> Option<&BrokerAddress> {
         self.brokers.get(&node).map(|broker| &broker.address)
     }

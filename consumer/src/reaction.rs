@@ -43,7 +43,10 @@ impl Reaction {
             ) => Self::Refresh,
             (
                 A::Fetch,
-                E::UNKNOWN_LEADER_EPOCH | E::UNKNOWN_SERVER_ERROR | E::REQUEST_TIMED_OUT,
+                E::UNKNOWN_LEADER_EPOCH
+                | E::UNKNOWN_SERVER_ERROR
+                | E::REQUEST_TIMED_OUT
+                | E::OFFSET_OUT_OF_RANGE,
             ) => Self::Retry,
             (A::Fetch, _) => Self::Report,
             (A::ListOffsets | A::OffsetForLeaderEpoch, _) => Self::Refresh,

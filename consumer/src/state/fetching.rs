@@ -198,15 +198,18 @@ impl State {
 
     /// A broker cannot be fetched from. Its partitions may have moved, and followers are given up.
     pub(crate) fn fetch_failed(&mut self, node: NodeId, setback: Setback, now: Instant) {
-        self.raise(Source::Broker(node), setback, now);
         self.request_refresh();
-        let mut sent_back = false;
-        for partition in self.partitions.values_mut() {
-            sent_back |= partition.route.replica.take_if(|(replica, _)| *replica == node).is_some();
+        let mut sent_back = Vec::new();
+        for (name, partition) in &mut self.partitions {
+            let follower = partition.route.replica.take_if(|(replica, _)| *replica == node);
+            sent_back.extend(follower.map(|_| name.clone()));
         }
-        if sent_back {
+        // A broker with nothing to fetch is not at fault, yet the leader may name it again and again.
+        for name in sent_back {
+            self.raise(Source::Partition(name), setback.clone(), now);
             self.layout_changed();
         }
+        self.raise(Source::Broker(node), setback, now);
     }
 
     /// Buffers a response of `bytes`. Returns where each partition that got data continues.
@@ -297,7 +300,8 @@ impl State {
         let known = self.cluster.address(replica).is_some();
         let Some(partition) = self.partitions.get_mut(name).filter(|_| known) else {
             self.request_refresh();
-            return self.back_off(name, None, now);
+            let error = Error::partition(name, ErrorCode::REPLICA_NOT_AVAILABLE);
+            return self.back_off(name, Some(Setback::Passing(error)), now);
         };
         tracing::debug!(partition = %name, %replica, "reading from a follower");
         partition.route.replica = Some((replica, now + self.settings.metadata_max_age));
@@ -309,11 +313,11 @@ impl State {
         let name = &fetched.name;
         let Some(partition) = self.partitions.get_mut(name) else { return };
         let from_follower = partition.route.replica.take().is_some();
-        if fetched.error == ErrorCode::OFFSET_OUT_OF_RANGE {
-            // Only the leader's word counts, and only once what precedes the gap is delivered.
-            return match from_follower || !partition.buffer.is_empty() {
-                true => self.back_off(name, None, now),
-                false => self.out_of_range(name, Reset::Nearest(fetched.want.offset), now),
+        // Only the leader's word counts, and only once what precedes the gap is delivered.
+        if fetched.error == ErrorCode::OFFSET_OUT_OF_RANGE && !from_follower {
+            return match partition.buffer.is_empty() {
+                true => self.out_of_range(name, Reset::Nearest(fetched.want.offset), now),
+                false => self.back_off(name, None, now),
             };
         }
         partition.route.doubted |= matches!(
@@ -329,6 +333,7 @@ impl State {
         if reaction == Reaction::Refresh {
             self.request_refresh();
             if hint_is_news {
+                self.cluster.note_leader(name, hint);
                 return self.follow(name, hint);
             }
         }

@@ -157,3 +157,31 @@ async fn quota_that_lets_no_fetch_through_is_reported() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn follower_that_is_named_for_ever_and_never_serves_is_reported() {
+    limited(async {
+        for (fault, cause) in [(0, "OFFSET_OUT_OF_RANGE"), (1, "REPLICA_NOT"), (2, "cannot reach")]
+        {
+            let cluster = Cluster::builder().racks(["a", "b", "c"]).start();
+            cluster.create_topic(TOPIC, 1);
+            append(&cluster, 1);
+            let to_follower = cluster.on::<FetchRequest>().broker(2).always();
+            match fault {
+                0 => drop(to_follower.fail(ErrorCode::OFFSET_OUT_OF_RANGE)),
+                1 => drop(cluster.on::<MetadataRequest>().always().rewrite(|_, reply| {
+                    reply.brokers.retain(|broker| broker.node_id != 2);
+                })),
+                _ => drop(to_follower.disconnect()),
+            }
+            // The leader's answer takes longer than the first pauses after a failure.
+            cluster.on::<FetchRequest>().broker(0).always().delay(Duration::from_secs(2));
+            let mut consumer = reader(config_with(&cluster, &[]).client_rack("c"), 1).await;
+            let error = report(&mut consumer).await;
+            assert!(error.to_string().contains(cause), "{error}");
+            cluster.clear_hooks();
+            assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
+        }
+    })
+    .await;
+}

@@ -157,3 +157,26 @@ async fn missing_topic_does_not_cost_a_connection_for_each_question() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn metadata_that_is_older_than_a_leader_hint_does_not_stop_the_partition() {
+    limited(async {
+        let cluster = cluster(1, 1);
+        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+        read(&mut consumer, 1).await;
+        for older in [(-1, 1), (1, 2)] {
+            cluster.on::<MetadataRequest>().rewrite(move |_, reply| {
+                let it = &mut reply.topics[0].partitions[0];
+                (it.leader_id, it.leader_epoch) = older;
+            });
+        }
+        let log = cluster.partition(TOPIC, 0);
+        log.remove_leader();
+        (1..=2).for_each(|broker| log.move_leader(broker));
+        idle(&mut consumer, 5).await;
+        append(&cluster, 1);
+        let seen = timeout(Duration::from_secs(1), read(&mut consumer, 1)).await;
+        assert_eq!(seen.unwrap(), each(1, 1..2));
+    })
+    .await;
+}
