@@ -56,8 +56,9 @@ impl Consumer {
     /// Checks the settings and reaches one of the bootstrap brokers. It must be called within a
     /// tokio runtime, where the consumer then runs its tasks.
     ///
-    /// A broker that is down is retried for `socket.connection.setup.timeout.ms`. A refusal, such as
-    /// a wrong password or a port that is not Kafka's, is returned at once. Cancel-safe.
+    /// A cluster that is down is retried for `default.api.timeout.ms`, a minute by default. A refusal,
+    /// such as a wrong password or a port that is not Kafka's, is returned once the other addresses
+    /// have had a try. Cancel-safe.
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
         let shared = Shared::new(config.into_settings()?)?;
         let settings = &shared.settings;

@@ -38,9 +38,10 @@ pub(super) struct Refresher {
     answered_at: Instant,
 }
 
-/// Tries the bootstrap addresses until one answers, or `socket.connection.setup.timeout.ms` is up.
+/// Tries the bootstrap addresses until one answers, all refuse, or `default.api.timeout.ms` is up.
 pub(super) async fn bootstrap(shared: &Arc<Shared>) -> Result<Refresher, Error> {
-    let mut addresses = shared.settings.bootstrap_servers.clone();
+    let settings = &shared.settings;
+    let mut addresses = settings.bootstrap_servers.clone();
     shared.dialer.rng().shuffle(&mut addresses);
     let mut attempts = JoinSet::new();
     for (place, broker) in (0..).zip(addresses) {
@@ -52,39 +53,39 @@ pub(super) async fn bootstrap(shared: &Arc<Shared>) -> Result<Refresher, Error> 
             candidates: VecDeque::new(),
             answered_at: Instant::now(),
         };
-        attempts.spawn(refresher.first_contact(STAGGER * place).in_current_span());
+        attempts.spawn(refresher.attempt(STAGGER * place).in_current_span());
     }
-    let mut failure = None;
-    while let Some(outcome) = attempts.join_next().await {
+    let (limit, mut backoff) = (settings.api_timeout, shared.dialer.backoff());
+    let mut deadline = Instant::now() + limit;
+    let (mut refusal, mut outage) = (None, None);
+    while let Ok(Some(outcome)) = timeout_at(deadline, attempts.join_next()).await {
         let panic = |error| Error::Internal { task: "metadata", cause: Cause::new(error) };
         match outcome.map_err(panic)? {
-            Ok(refresher) => return Ok(refresher),
-            // A refusal says more than a broker that is down.
-            Err(setback) if !matches!(failure, Some(Setback::Lasting(_))) => {
-                failure = Some(setback)
+            (refresher, Ok(())) => return Ok(refresher),
+            (refresher, Err(Setback::Passing(error))) => {
+                if outage.is_none() {
+                    tracing::warn!(%error, ?limit, "still trying to connect");
+                }
+                outage = Some(error);
+                attempts.spawn(refresher.attempt(backoff.next()).in_current_span());
             }
-            Err(_) => {}
+            (_, Err(Setback::Lasting(error))) => {
+                // The cluster is up, so the other addresses get time for one attempt only.
+                deadline = deadline.min(Instant::now() + settings.connection_setup_timeout);
+                refusal.get_or_insert(error);
+            }
         }
     }
-    Err(failure.map_or_else(|| Error::config("bootstrap.servers", "is empty"), Setback::into_error))
+    Err(refusal.or(outage).unwrap_or(Error::Timeout { call: "connect", limit, cause: None }))
 }
 
 impl Refresher {
-    async fn first_contact(mut self, delay: Duration) -> Result<Self, Setback> {
+    async fn attempt(mut self, delay: Duration) -> (Self, Result<(), Setback>) {
         if !delay.is_zero() {
             sleep(delay).await;
         }
-        let deadline = Instant::now() + self.shared.settings.connection_setup_timeout;
-        let mut backoff = self.shared.dialer.backoff();
-        loop {
-            match self.refresh().await {
-                Ok(()) => return Ok(self),
-                Err(Setback::Passing(_)) if Instant::now() < deadline => {
-                    sleep(backoff.next()).await
-                }
-                Err(setback) => return Err(setback),
-            }
-        }
+        let outcome = self.refresh().await;
+        (self, outcome)
     }
 
     pub(super) async fn run(mut self) -> Infallible {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ottla_consumer::{Consumer, Error, ErrorCode, TopicPartition};
 use ottla_testkit::{
-    Broker, Cluster, Release,
+    Broker, Cluster, Link, Release,
     protocol::{
         ApiKey, TopicId,
-        messages::{FetchRequest, MetadataRequest},
+        messages::{ApiVersionsRequest, FetchRequest, MetadataRequest},
     },
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -40,7 +40,37 @@ async fn unreachable_cluster_fails_connect_with_its_address() {
         let start = Instant::now();
         let error = Consumer::connect(config_with(&cluster, &[])).await.unwrap_err();
         assert!(matches!(error, Error::Connection { .. }), "{error}");
-        assert!((10..13).contains(&start.elapsed().as_secs()));
+        assert_eq!(start.elapsed().as_secs(), 60);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn connect_waits_for_a_cluster_that_is_starting() {
+    limited(async {
+        for trouble in [Link::refuse, Link::silence] {
+            let cluster = cluster(1, 1);
+            trouble(&cluster.all_links());
+            let start = async {
+                sleep(Duration::from_secs(45)).await;
+                cluster.all_links().restore();
+            };
+            let (mut consumer, ()) = tokio::join!(reader(config_with(&cluster, &[]), 1), start);
+            assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusal_fails_connect_without_waiting_out_an_address_that_is_down() {
+    limited(async {
+        let cluster = cluster(1, 0);
+        cluster.all_links().to_broker(0).refuse();
+        cluster.on::<ApiVersionsRequest>().always().fail(ErrorCode::UNSUPPORTED_VERSION);
+        let connect = Consumer::connect(config_with(&cluster, &[]));
+        let error = timeout(Duration::from_secs(11), connect).await.unwrap().unwrap_err();
+        assert!(matches!(error, Error::UnsupportedBroker { .. }), "{error}");
     })
     .await;
 }

@@ -94,7 +94,7 @@ async fn an_unreachable_broker_is_named() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap().to_string();
-    let args = format!("-b {address} orders -X socket.connection.setup.timeout.ms=500");
+    let args = format!("-b {address} orders -X default.api.timeout.ms=500");
     Program::start("consume", &args).exit().await.failure(&["cannot reach", &address]);
 }
 
