@@ -34,9 +34,8 @@ impl Retry {
         rng: &mut fastrand::Rng,
     ) -> Option<Duration> {
         (attempt <= self.limit && (self.test)(error)).then(|| {
-            let first = self.first_pause.max(Duration::from_millis(1));
-            let grown = first.saturating_mul(2_u32.saturating_pow(attempt - 1));
-            Backoff::new(grown, self.max_pause.min(LONGEST_PAUSE), rng.fork()).next()
+            Backoff::new(self.first_pause, self.max_pause.min(LONGEST_PAUSE), rng.fork())
+                .after(attempt - 1)
         })
     }
 }
