@@ -260,7 +260,7 @@ async fn request_rebalance_moves_a_classic_group_on(protocol: Protocol) {
         let generation = scene.group.generation();
         handle.request_rebalance().unwrap();
         poll_for([&mut a, &mut b], 20).await;
-        assert_eq!(scene.group.generation() - generation, (protocol != Protocol::NextGen).into());
+        assert_eq!(scene.group.generation() - generation, i32::from(protocol != Protocol::NextGen));
     }
     scene.assert_each_once([&mut a, &mut b]).await;
     a.consumer.unsubscribe().await.unwrap();
