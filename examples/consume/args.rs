@@ -51,8 +51,10 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn config(&self) -> Result<ConsumerConfig> {
-        let file = self.config.as_ref().map(ConsumerConfig::from_file).transpose()?;
-        let mut config = file.unwrap_or_default();
+        let mut config = ConsumerConfig::default().auto_offset_reset(OffsetReset::Earliest);
+        if let Some(file) = &self.config {
+            config.set_from_file(file)?;
+        }
         // Checked here and not by clap, whose error would repeat what may be a password.
         let pairs: Vec<_> = self.settings.iter().filter_map(|pair| pair.split_once('=')).collect();
         ensure!(pairs.len() == self.settings.len(), "`--set` takes KEY=VALUE");
@@ -62,9 +64,6 @@ impl Args {
         }
         if let Some(group) = &self.group {
             config = config.group_id(group);
-        }
-        if config.get("auto.offset.reset").is_none() {
-            config = config.auto_offset_reset(OffsetReset::Earliest);
         }
         Ok(config)
     }

@@ -65,7 +65,7 @@ impl ConsumerConfig {
     /// # Errors
     /// If the file cannot be read, or [`set`](Self::set) refuses one of its lines.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        properties::load_file(path.as_ref())
+        properties::load_file(Self::default(), path.as_ref())
     }
 
     /// Reads the text of a Java or librdkafka properties file.
@@ -73,7 +73,7 @@ impl ConsumerConfig {
     /// # Errors
     /// If the text is malformed, or [`set`](Self::set) refuses one of its lines.
     pub fn from_properties(text: impl AsRef<[u8]>) -> Result<Self, Error> {
-        properties::load(text.as_ref(), "properties")
+        properties::load(Self::default(), text.as_ref(), "properties")
     }
 
     /// Takes settings from a map, an array or any other source of names and values.
@@ -126,6 +126,15 @@ impl ConsumerConfig {
             batch.set(key.as_ref(), value.as_ref())?;
         }
         *self = batch.finish();
+        Ok(self)
+    }
+
+    /// Lays a properties file over the settings so far, which keep their values unless it names them.
+    ///
+    /// # Errors
+    /// As [`from_file`](Self::from_file). The configuration is then unchanged.
+    pub fn set_from_file(&mut self, path: impl AsRef<Path>) -> Result<&mut Self, Error> {
+        *self = properties::load_file(self.clone(), path.as_ref())?;
         Ok(self)
     }
 

@@ -49,16 +49,20 @@ impl Batch {
     }
 }
 
-pub(super) fn load_file(path: &Path) -> Result<ConsumerConfig, Error> {
+pub(super) fn load_file(base: ConsumerConfig, path: &Path) -> Result<ConsumerConfig, Error> {
     let name = path.display().to_string();
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::config_file(&name, format!("cannot read the file: {error}")))?;
-    load(&bytes, &name)
+    load(base, &bytes, &name)
 }
 
-pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> {
+pub(super) fn load(
+    base: ConsumerConfig,
+    bytes: &[u8],
+    source: &str,
+) -> Result<ConsumerConfig, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::config_file(source, "a properties file may have at most 1 MiB"));
     }
@@ -73,7 +77,7 @@ pub(super) fn load(bytes: &[u8], source: &str) -> Result<ConsumerConfig, Error> 
     let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
     let lines: Vec<_> = text.lines().collect();
 
-    let (mut batch, mut keys) = (Batch::new(ConsumerConfig::default()), 0);
+    let (mut batch, mut keys) = (Batch::new(base), 0);
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = match line {
             Ok(line) => line,

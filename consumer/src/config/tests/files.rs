@@ -48,6 +48,22 @@ fn what_is_not_a_properties_file_is_refused() {
     assert!(missing.contains("no/such.properties") && missing.contains("cannot read"), "{missing}");
 }
 
+#[test]
+fn a_file_is_laid_over_earlier_settings_whole_or_not_at_all() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut config = ConsumerConfig::new("kafka:9092").group_id("code").max_poll_records(7);
+    let shown = |config: &ConsumerConfig| {
+        ["group.id", "max.poll.records"].map(|key| config.get(key).unwrap())
+    };
+
+    std::fs::write(&file, "group.id=file\nmax.poll.records=many").unwrap();
+    assert!(config.set_from_file(&file).unwrap_err().to_string().contains("line 2"));
+    assert_eq!(shown(&config), ["code", "7"]);
+
+    std::fs::write(&file, "group.id=file").unwrap();
+    assert_eq!(shown(config.set_from_file(&file).unwrap()), ["file", "7"]);
+}
+
 fn credentials(lines: &str) -> (String, String) {
     let settings =
         settle(&format!("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n{lines}"));
