@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, iter::successors, sync::Arc, time::Duration};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
@@ -20,9 +20,17 @@ impl Cause {
     }
 }
 
+/// Shows the error and its sources, less those that it quotes itself.
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        let mut text = self.0.to_string();
+        for source in successors(self.0.source(), |error| error.source()) {
+            let source = source.to_string();
+            if !text.contains(&source) {
+                text = format!("{text}: {source}");
+            }
+        }
+        f.write_str(&text)
     }
 }
 
@@ -52,6 +60,8 @@ pub enum CommitFailure {
 /// Passing faults are retried inside. What does not pass comes out of `poll` while other
 /// partitions keep flowing, and again every `fault.report.interval.ms` that it lasts. Unless
 /// [`is_fatal`](Self::is_fatal), polling again is safe and skips nothing.
+///
+/// `Display` tells the whole story, so there is no `source`; a [`Cause`] gives the error behind it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -454,5 +464,24 @@ impl Error {
 
     pub(crate) fn unsupported(broker: impl fmt::Display, problem: impl Into<String>) -> Self {
         Self::UnsupportedBroker { broker: broker.to_string(), problem: problem.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::Cause;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Context(&'static str, #[source] io::Error);
+
+    #[test]
+    fn a_cause_shows_each_of_its_sources_once() {
+        for context in ["cannot flush", "cannot flush: disk full"] {
+            let cause = Cause::new(Context(context, io::Error::other("disk full")));
+            assert_eq!(cause.to_string(), "cannot flush: disk full");
+        }
     }
 }
