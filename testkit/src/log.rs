@@ -100,6 +100,11 @@ impl Log {
         self.batches.partition_point(|batch| batch.end <= offset)
     }
 
+    /// Where a read from `offset` would begin.
+    pub(crate) fn batch_start(&self, offset: i64) -> i64 {
+        self.batches.get(self.index(offset)).map_or(self.end, |batch| batch.base)
+    }
+
     /// Up to `limit` bytes. The first batch is never cut: it comes whole if `may_exceed`, and
     /// otherwise nothing comes.
     pub(crate) fn read(&self, offsets: Range<i64>, limit: usize, may_exceed: bool) -> Span<'_> {

@@ -128,7 +128,9 @@ async fn position_behind_an_open_transaction_does_not_spin_or_hold_up_others() {
         let cluster = Cluster::new();
         cluster.create_topic(TOPIC, 2);
         let producer = cluster.transactional_producer();
-        producer.append(&cluster.partition(TOPIC, 0), ["one", "two"]);
+        for value in ["one", "two"] {
+            producer.append(&cluster.partition(TOPIC, 0), [value]);
+        }
         // Without any latency a spin would stop the paused clock.
         let fetches = cluster.on::<FetchRequest>().always().delay(Duration::from_millis(1));
         let mut consumer = reader(config_with(&cluster, &[]), 2).await;

@@ -92,9 +92,9 @@ impl Fetch<'_> {
         let mut bytes = 0;
         for (read, wanted) in self.read(state, waiting.iter().copied()).zip(waiting) {
             let Read::Records(partition, span) = read else { return true };
-            // Kafka takes an offset beyond the visible end for a sign of truncation.
-            let committed = self.request.isolation_level == READ_COMMITTED;
-            if wanted.partition.fetch_offset > partition.log.visible_end(committed) {
+            // Kafka takes a batch that starts beyond the visible end for a sign of truncation.
+            let (log, committed) = (&partition.log, self.request.isolation_level == READ_COMMITTED);
+            if log.batch_start(wanted.partition.fetch_offset) > log.visible_end(committed) {
                 return true;
             }
             bytes += span.len();

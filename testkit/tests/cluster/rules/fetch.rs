@@ -79,22 +79,25 @@ async fn a_fetch_waits_for_records_or_its_time() {
 }
 
 #[tokio::test]
-async fn a_fetch_beyond_the_last_stable_offset_is_empty_and_does_not_wait() {
+async fn a_fetch_past_the_first_undecided_batch_is_empty_and_does_not_wait() {
     let stage = Stage::new(1).await;
     let _open = stage.append_undecided(0).await;
+    stage.append(0, &times(2)).await;
     let mut client = stage.client().await;
-    for offset in [1, 2] {
+    let mut waits = Vec::new();
+    for offset in 0..=4 {
         let request = FetchRequest {
             isolation_level: 1,
-            max_wait_ms: 20_000,
+            max_wait_ms: 4000,
             ..fetch(&stage.topic, &[(0, offset)])
         };
         let start = Instant::now();
         let data = client.fetch(&request).await;
         assert_eq!((data.error_code, bytes(&data).len()), (ErrorCode::NONE, 0));
-        assert_eq!((data.last_stable_offset, data.high_watermark), (0, 2));
-        assert!(start.elapsed() < Duration::from_secs(20), "offset {offset}");
+        assert_eq!((data.last_stable_offset, data.high_watermark), (0, 4));
+        waits.push(start.elapsed() > Duration::from_secs(3));
     }
+    assert_eq!(waits, [true, true, false, false, false]);
 }
 
 #[tokio::test]
