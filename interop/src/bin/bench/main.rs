@@ -8,6 +8,7 @@ mod job;
 mod measure;
 mod ottla;
 mod processor;
+mod replay;
 mod report;
 mod results;
 mod shape;
@@ -22,12 +23,12 @@ use clap::{Parser, Subcommand};
 use crate::client::{Client, Override};
 use crate::cluster::Cluster;
 use crate::job::Job;
-use crate::measure::{Bench, IDLE, LIVE};
+use crate::measure::{Bench, IDLE, LIVE, REPLAY};
 use crate::results::Results;
 use crate::shape::{HANDLERS, PLAIN, SHAPES, Shape, WIDE};
 
 const STALL: &str = "stall";
-const EXPERIMENTS: [&str; 4] = [LIVE, IDLE, STALL, HANDLERS.name];
+const EXPERIMENTS: [&str; 5] = [LIVE, IDLE, STALL, HANDLERS.name, REPLAY];
 const QUICK: [&str; 4] = ["100b", "100b-lz4", "1k", "1000p"];
 
 /// Measures ottla beside other Kafka clients on a real broker, and writes a table and a chart.
@@ -154,6 +155,7 @@ async fn measure(options: &Options) -> Result<()> {
             (_, Some(shape)) => bench.drain(shape).await?,
             (LIVE, _) => bench.live().await?,
             (IDLE, _) => bench.idle().await?,
+            (REPLAY, _) => bench.replay().await?,
             (STALL, _) => {
                 bench.stall(&PLAIN).await?;
                 bench.stall(&WIDE).await?;

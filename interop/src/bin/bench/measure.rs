@@ -12,10 +12,11 @@ use crate::client::{Client, Running, Setup};
 use crate::cluster::Cluster;
 use crate::processor::CONCURRENCY;
 use crate::results::{Entry, Metric, Results, figure, quantile};
-use crate::shape::{HANDLERS, Shape};
+use crate::shape::{DECODERS, HANDLERS, REPLAYED, Shape};
 
 pub(crate) const LIVE: &str = "live";
 pub(crate) const IDLE: &str = "idle";
+pub(crate) const REPLAY: &str = "replay";
 const PER_SECOND: u32 = 1000;
 const PARTITIONS: i32 = 16;
 
@@ -81,12 +82,9 @@ impl Bench<'_> {
                     );
                 }
                 let figures = |([_, _, cpu, wall, first], memory): ([u64; 5], f64)| {
-                    vec![
-                        (Metric::Cpu, cpu as f64 / records as f64),
-                        (Metric::Rate, records as f64 * 1e3 / wall as f64),
-                        (Metric::Memory, memory),
-                        (Metric::FirstRecord, first as f64 / 1e6),
-                    ]
+                    let others =
+                        [(Metric::Memory, memory), (Metric::FirstRecord, first as f64 / 1e6)];
+                    [cost(records, cpu, wall), others].concat()
                 };
                 self.record(entry, outcome.map(figures))?;
             }
@@ -148,6 +146,27 @@ impl Bench<'_> {
         Ok(())
     }
 
+    /// ottla reads recorded responses, with and without tasks that decode ahead.
+    pub(crate) async fn replay(&mut self) -> Result<()> {
+        for shape in REPLAYED {
+            let records = self.options.scaled(shape.records);
+            let topic = self.cluster.fill(&shape, records).await?;
+            let mut checksums = BTreeSet::new();
+            for (variant, tasks) in (0..self.options.rounds).flat_map(|_| DECODERS) {
+                let setup = self.setup(Client::Ottla, "earliest").set("decode.tasks", tasks);
+                let setup = setup.set("enable.auto.commit", false);
+                let mut running = setup.start("drain", "replay", &topic, records).await?;
+                let [count, checksum, cpu, wall, _] =
+                    within("the replay", running.numbers()).await??;
+                checksums.insert(checksum);
+                ensure!(count == records && checksums.len() == 1, "replays of {topic} disagree");
+                let figures = cost(records, cpu, wall).to_vec();
+                self.record((shape.name, Client::Ottla, variant), Ok(figures))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Each client in turn follows steady traffic, and then shares it with a second member.
     pub(crate) async fn live(&mut self) -> Result<()> {
         let topic = self.cluster.kafka.topic(LIVE, PARTITIONS).await?;
@@ -155,16 +174,21 @@ impl Bench<'_> {
         let traffic = self.cluster.kafka.traffic(&topic, 5 * PER_SECOND).await?;
         let mut reader =
             self.setup(Client::Ottla, "earliest").start("tail", "plain", &topic, 0).await?;
-        for _ in 0..self.options.scaled(30_000) {
+        for _ in 0..self.options.scaled(100_000) {
             within("the warm-up", reader.numbers::<3>()).await??;
         }
         drop(reader);
         traffic.stop().await?;
 
         let traffic = self.cluster.kafka.traffic(&topic, PER_SECOND).await?;
-        for client in self.consumers() {
-            let outcome = within("the handover", self.follow(client, &topic)).await.flatten();
-            self.record((LIVE, client, "plain"), outcome)?;
+        let mut clients = self.consumers();
+        for round in 1..=self.options.rounds {
+            eprintln!(" round {round} of {}", self.options.rounds);
+            for &client in &clients {
+                let outcome = within("the handover", self.follow(client, &topic)).await.flatten();
+                self.record((LIVE, client, "plain"), outcome)?;
+            }
+            clients.reverse();
         }
         traffic.stop().await?;
         self.cluster.kafka.admin().delete_topic(&topic).await
@@ -215,6 +239,11 @@ impl Bench<'_> {
         }
         admin.delete_topic(&topic).await
     }
+}
+
+/// From the nanoseconds that `records` took, of CPU and on the clock.
+fn cost(records: u64, cpu: u64, wall: u64) -> [(Metric, f64); 2] {
+    [(Metric::Cpu, cpu as f64 / records as f64), (Metric::Rate, records as f64 * 1e3 / wall as f64)]
 }
 
 /// The longest that a record waited, in milliseconds, on the partitions that moved and on those that stayed.

@@ -6,14 +6,18 @@ use ottla_consumer::{Consumer, ConsumerConfig};
 use tokio::runtime::Builder;
 
 use crate::job::{Job, Mode, STALL};
-use crate::processor;
+use crate::{processor, replay};
 
 pub(crate) fn run(job: &Job) -> Result<()> {
     let mut builder = match job.variant.as_str() {
-        "multi-thread" => Builder::new_multi_thread(),
+        "multi-thread" | "replay" => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
-    builder.enable_all().build()?.block_on(consume(job))
+    let runtime = builder.enable_all().build()?;
+    match job.variant.as_str() {
+        "replay" => runtime.block_on(replay::run(job)),
+        _ => runtime.block_on(consume(job)),
+    }
 }
 
 async fn consume(job: &Job) -> Result<()> {

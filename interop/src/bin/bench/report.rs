@@ -4,7 +4,7 @@ use crate::Options;
 use crate::client::{Client, Setup};
 use crate::measure::{IDLE, LIVE};
 use crate::results::{Metric, Results, figure};
-use crate::shape::{CALLS, HANDLERS, PLAIN, SHAPES, WIDE};
+use crate::shape::{CALLS, DECODERS, HANDLERS, PLAIN, REPLAYED, SHAPES, WIDE};
 
 /// A title, and the cells that follow it.
 type Row = (String, Vec<Option<String>>);
@@ -106,6 +106,24 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
             (title.to_owned(), cells)
         }),
     );
+    let [(alone, _), (ahead, tasks)] = DECODERS;
+    text += &table(
+        "Decoding ahead, on recorded responses",
+        &[
+            "Million a second".into(),
+            format!("with `decode.tasks={tasks}`"),
+            "Gain".into(),
+            "CPU ns".into(),
+            format!("with `decode.tasks={tasks}`"),
+        ],
+        REPLAYED.map(|shape| {
+            let [rates, cpus] = [Metric::Rate, Metric::Cpu]
+                .map(|metric| [alone, ahead].map(|variant| ottla(shape.name, variant, metric)));
+            let figures = |pair: [Option<f64>; 2]| pair.map(|value| value.map(figure));
+            let cells = [&figures(rates)[..], &[ratio(rates[1], rates[0])], &figures(cpus)];
+            (shape.title.to_owned(), cells.concat())
+        }),
+    );
     let efficiency = ottla(HANDLERS.name, "handlers", Metric::Efficiency).map(figure);
     text += &table(
         "ottla's processor, with handlers that take time",
@@ -160,9 +178,9 @@ fn method(options: &Options, results: &Results) -> String {
          partitions of JSON-like values with 12-byte keys, in 64 KiB batches from the Java producer.\n\n\
          Each client is a new process in a new group. It checks CRCs and reads one byte of each value, and all \
          gave the same checksum. CPU is the whole process's. It and the rate count from the creation of the \
-         client to its last record, so they include joining the group. Figures for reading a topic are medians of \
-         {} interleaved rounds; those for a stalled reader, latency, handover and idling are from one run, with \
-         each client's default heartbeat interval.\n\n\
+         client to its last record, so they include joining the group. Figures are medians of {} interleaved \
+         rounds, except those for a stalled reader and idling, which are from one run. Each client has its default \
+         heartbeat interval.\n\n\
          Records read: {}.\n\n| Client | Measured as | Settings other than its defaults |\n| --- | --- | --- |\n",
         ottla_interop::Version::default(),
         model.map_or(std::env::consts::ARCH, |(_, model)| model),

@@ -32,6 +32,20 @@ pub(crate) const PLAIN: Shape = Shape {
 };
 const LZ4: Shape =
     Shape { name: "100b-lz4", title: "100 B lz4", records: 3_000_000, codec: Codec::Lz4, ..PLAIN };
+const ZSTD: Shape = Shape {
+    name: "100b-zstd",
+    title: "100 B zstd",
+    records: 2_000_000,
+    codec: Codec::Zstd,
+    ..PLAIN
+};
+const GZIP: Shape = Shape {
+    name: "100b-gzip",
+    title: "100 B gzip",
+    records: 1_000_000,
+    codec: Codec::Gzip,
+    ..PLAIN
+};
 const LARGE: Shape =
     Shape { name: "1k", title: "1 KiB", records: 800_000, value_size: 1024, ..PLAIN };
 pub(crate) const WIDE: Shape = Shape {
@@ -56,13 +70,7 @@ pub(crate) const HANDLERS: Shape = Shape {
 pub(crate) const SHAPES: [Shape; 11] = [
     PLAIN,
     LZ4,
-    Shape {
-        name: "100b-zstd",
-        title: "100 B zstd",
-        records: 2_000_000,
-        codec: Codec::Zstd,
-        ..PLAIN
-    },
+    ZSTD,
     Shape {
         name: "100b-snappy",
         title: "100 B snappy",
@@ -70,13 +78,7 @@ pub(crate) const SHAPES: [Shape; 11] = [
         codec: Codec::Snappy,
         ..PLAIN
     },
-    Shape {
-        name: "100b-gzip",
-        title: "100 B gzip",
-        records: 1_000_000,
-        codec: Codec::Gzip,
-        ..PLAIN
-    },
+    GZIP,
     LARGE,
     Shape { name: "1k-lz4", title: "1 KiB lz4", records: 500_000, codec: Codec::Lz4, ..LARGE },
     Shape { name: "tls", title: "100 B over TLS", tls: true, ..PLAIN },
@@ -90,6 +92,11 @@ pub(crate) const SHAPES: [Shape; 11] = [
     WIDE,
     Shape { name: "10000p", title: "100 B lz4, 10,000 partitions", partitions: 10_000, ..WIDE },
 ];
+
+/// What is read from recorded responses.
+pub(crate) const REPLAYED: [Shape; 3] = [LZ4, ZSTD, GZIP];
+/// The ways to read those: a name for the results, and the value of `decode.tasks`.
+pub(crate) const DECODERS: [(&str, usize); 2] = [("replay", 0), ("replay-ahead", 2)];
 
 /// ottla's other ways to read, which are measured on [`PLAIN`]: the variant's name and its title.
 pub(crate) const CALLS: [(&str, &str); 4] = [
