@@ -1,8 +1,6 @@
 //! Splits a fetch response into the partitions that were asked for. No record is decoded here.
 
-use std::sync::Arc;
-
-use ottla_protocol::{TopicPartition, messages::FetchableTopicResponse, records::LogReader};
+use ottla_protocol::{messages::FetchableTopicResponse, records::LogReader};
 
 use super::session::Session;
 use crate::{
@@ -23,11 +21,11 @@ pub(super) fn split(
     let read_committed = isolation == IsolationLevel::ReadCommitted;
     let (mut parts, mut bytes) = (Vec::new(), 0);
     for topic in topics {
-        let Some(topic_name) = session.topic(&topic.topic, topic.topic_id) else { continue };
+        let Some(sibling) = session.topic(&topic.topic, topic.topic_id) else { continue };
         for data in topic.partitions {
             let records = data.records.filter(|records| !records.is_empty());
             bytes += OVERHEAD + records.as_ref().map_or(0, |records| records.len());
-            let name = TopicPartition::new(Arc::clone(topic_name), data.partition_index);
+            let name = sibling.with_partition(data.partition_index);
             let Some(want) = session.want(&name) else { continue };
             let aborted =
                 data.aborted_transactions.filter(|_| read_committed).into_iter().flatten();

@@ -1,9 +1,6 @@
 //! One broker's fetch session: what it remembers, and so what a request may leave out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_protocol::{
     ErrorCode, TopicId, TopicPartition,
@@ -30,8 +27,9 @@ pub(super) struct Session {
     epoch: i32,
     version: i16,
     partitions: BTreeMap<TopicPartition, Entry>,
-    topics: BTreeMap<Arc<str>, TopicId>,
-    names: BTreeMap<TopicId, Arc<str>>,
+    /// Any one partition of each topic, by the topic's name and by its id.
+    topics: BTreeMap<String, (TopicId, TopicPartition)>,
+    names: BTreeMap<TopicId, TopicPartition>,
     /// Since the last request. The broker goes on fetching a partition until told to forget it.
     changed: BTreeSet<TopicPartition>,
     forgotten: BTreeMap<TopicPartition, TopicId>,
@@ -60,7 +58,7 @@ impl Session {
                 self.changed.insert(name.clone());
             }
             if !self.topics.contains_key(name.topic()) {
-                self.topics.insert(name.topic().into(), want.topic_id);
+                self.topics.insert(name.topic().into(), (want.topic_id, name.clone()));
             }
             (name, Entry { want, served: known.map_or(0, |entry| entry.served) })
         });
@@ -69,7 +67,7 @@ impl Session {
             self.changed.remove(&name);
             self.forgotten.insert(name, entry.want.topic_id);
         }
-        self.names = self.topics.iter().map(|(name, id)| (*id, Arc::clone(name))).collect();
+        self.names = self.topics.values().cloned().collect();
     }
 
     /// Data came for a partition, which continues at `offset`.
@@ -120,7 +118,7 @@ impl Session {
             session_epoch: self.epoch,
             topics: by_topic(listed, |name, partitions| FetchTopic {
                 topic: name.to_owned(),
-                topic_id: self.topics.get(name).copied().unwrap_or_default(),
+                topic_id: self.topics.get(name).map(|(id, _)| *id).unwrap_or_default(),
                 partitions,
             }),
             forgotten_topics_data: by_topic(forgotten, |name, partitions| ForgottenTopic {
@@ -151,11 +149,11 @@ impl Session {
         self.epoch = 0;
     }
 
-    /// The name of a topic in a response, if it was asked for.
-    pub(super) fn topic(&self, name: &str, id: TopicId) -> Option<&Arc<str>> {
+    /// A partition of a topic in a response, if that was asked for.
+    pub(super) fn topic(&self, name: &str, id: TopicId) -> Option<&TopicPartition> {
         match self.version > LAST_WITH_NAMES {
             true => self.names.get(&id),
-            false => self.topics.get_key_value(name).map(|(name, _)| name),
+            false => self.topics.get(name).map(|(_, partition)| partition),
         }
     }
 
