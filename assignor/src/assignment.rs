@@ -14,6 +14,10 @@ use crate::{Partitions, TopicPartition};
 /// plan.assign_all("b", (1..4).map(|n| TopicPartition::new("orders", n)));
 /// assert_eq!(plan.to_string(), "a: {orders[0]}\nb: {orders[1-3]}");
 /// assert!(plan.partitions("c").is_empty());
+///
+/// let mut next = GroupAssignment::new();
+/// next.assign_all("c", plan.partitions("b"));
+/// assert_eq!(next.to_string(), "c: {orders[1-3]}");
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct GroupAssignment {
@@ -33,17 +37,17 @@ impl GroupAssignment {
     }
 
     /// Adds a partition to a member's share.
-    pub fn assign(&mut self, member_id: &str, partition: TopicPartition) {
-        self.share_mut(member_id).partitions.insert(partition);
+    pub fn assign(&mut self, member_id: &str, partition: impl Into<TopicPartition>) {
+        self.share_mut(member_id).partitions.insert(partition.into());
     }
 
-    /// Adds partitions to a member's share.
+    /// Adds partitions, owned or borrowed, to a member's share.
     pub fn assign_all(
         &mut self,
         member_id: &str,
-        partitions: impl IntoIterator<Item = TopicPartition>,
+        partitions: impl IntoIterator<Item: Into<TopicPartition>>,
     ) {
-        self.share_mut(member_id).partitions.extend(partitions);
+        self.share_mut(member_id).partitions.extend(partitions.into_iter().map(Into::into));
     }
 
     /// Sets what the member's [`Assignor::on_assignment`](crate::Assignor::on_assignment) receives.

@@ -1,6 +1,9 @@
 use ottla_protocol::group::Subscription;
 
-use crate::{Partitions, TopicPartition, sticky};
+use crate::{Partitions, TopicPartition};
+
+/// The assignor whose members may carry their generation in its user data.
+pub(crate) const COOPERATIVE_STICKY: &str = "cooperative-sticky";
 
 /// One member of a group, as the leader sees it.
 ///
@@ -49,7 +52,7 @@ impl Member {
         assignor: &str,
     ) -> Self {
         let generation = match assignor {
-            sticky::NAME => subscription.sticky_generation(),
+            COOPERATIVE_STICKY => subscription.sticky_generation(),
             _ => Some(subscription.generation_id).filter(|&generation| generation >= 0),
         };
         Self {

@@ -77,6 +77,7 @@ impl TestGroup {
     /// # Errors
     ///
     /// The assignor's own, those of [`validate`], or [`AssignError::Unsettled`] after 20 rounds.
+    /// Like a broker, it also refuses members whose assignors have different names.
     pub fn rebalance(&mut self) -> Result<RebalanceSummary, AssignError> {
         let before: Vec<_> = self.members.values().map(|(m, _)| m.owned().clone()).collect();
         for rounds in 1..=MAX_ROUNDS {
@@ -96,6 +97,13 @@ impl TestGroup {
             self.assignment = GroupAssignment::new();
             return Ok(false);
         };
+        let mut names = self.members.values().map(|(_, assignor)| assignor.name());
+        if let Some(other) = names.find(|name| *name != leader.name()) {
+            let name = leader.name();
+            return Err(AssignError::other(format!(
+                "the members have no assignor in common: {name:?} and {other:?}"
+            )));
+        }
         let joined: Vec<_> = self.members.values().map(|(m, a)| as_joining(m, a)).collect();
         let plan = leader.assign(&self.cluster, &joined)?;
         validate(&self.cluster, &joined, &plan, leader.protocol())?;
@@ -148,5 +156,20 @@ impl RebalanceSummary {
     /// left do not count.
     pub fn moved(&self) -> &Partitions {
         &self.moved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{RangeAssignor, RoundRobinAssignor};
+
+    #[test]
+    fn members_with_different_assignors_are_refused() {
+        let mut group = TestGroup::new(ClusterView::new().with_topic("orders", 2));
+        group.join(Member::new("a", ["orders"]), RangeAssignor);
+        group.join(Member::new("b", ["orders"]), RoundRobinAssignor);
+        let error = group.rebalance().unwrap_err().to_string();
+        assert!(error.ends_with(r#"in common: "range" and "roundrobin""#), "{error}");
     }
 }

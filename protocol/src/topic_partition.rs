@@ -69,6 +69,12 @@ impl Hash for TopicPartition {
     }
 }
 
+impl From<&Self> for TopicPartition {
+    fn from(partition: &Self) -> Self {
+        partition.clone()
+    }
+}
+
 /// `orders-3`, as Kafka's own tools and logs write it.
 impl fmt::Display for TopicPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,9 +17,8 @@ use crate::{
     SubscriptionContext,
     claims::Claims,
     index::{Index, NOBODY},
+    member::COOPERATIVE_STICKY,
 };
-
-pub(crate) const NAME: &str = "cooperative-sticky";
 
 /// `cooperative-sticky`: spreads partitions evenly and moves as few as it can, while the rest keep
 /// flowing. It shares groups with Java's, librdkafka's and franz-go's assignors of that name.
@@ -52,7 +51,7 @@ pub struct CooperativeStickyAssignor;
 
 impl Assignor for CooperativeStickyAssignor {
     fn name(&self) -> &str {
-        NAME
+        COOPERATIVE_STICKY
     }
 
     fn protocol(&self) -> RebalanceProtocol {

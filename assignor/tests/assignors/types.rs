@@ -61,7 +61,7 @@ fn partitions_print_compactly_on_one_line() {
 #[test]
 fn plans_are_equal_when_members_would_receive_the_same() {
     let mut plan = GroupAssignment::new();
-    plan.assign_all("a", []);
+    plan.assign_all("a", Partitions::new());
     assert_eq!(plan, GroupAssignment::new());
     plan.set_user_data("a", []);
     assert_ne!(plan, GroupAssignment::new());
