@@ -96,6 +96,8 @@ pub use ottla_assignor::{
     Assignor, CooperativeStickyAssignor, Partitions, RangeAssignor, RebalanceProtocol,
     RoundRobinAssignor,
 };
+/// The commit queue, with its error and iterator types.
+pub use ottla_commit_queue as commit_queue;
 pub use ottla_commit_queue::UnorderedOffsetCommitQueue;
 pub use ottla_protocol::{
     ErrorCode, TopicPartition,

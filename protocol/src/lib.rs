@@ -13,6 +13,8 @@ mod topic_partition;
 mod wire;
 
 pub use api::{ApiKey, Message, Request, Response, negotiate};
+/// The version of `bytes` that messages are made of.
+pub use bytes;
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use topic_id::TopicId;
