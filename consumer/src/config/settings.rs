@@ -265,6 +265,7 @@ settings! {
     "ssl.ca.pem" | "ssl.truststore.certificates" =>
         ssl_ca_pem(impl Into<String>): Option<Secret> = None;
     /// a JKS, PKCS#12 or PEM file with the authorities to trust in place of the system's.
+    /// The first two need the `keystores` feature.
     "ssl.truststore.location" =>
         ssl_truststore_location(impl Into<PathBuf>): Option<PathBuf> = None;
     /// the trust store's password.
@@ -282,6 +283,7 @@ settings! {
     /// the password of an encrypted private key.
     "ssl.key.password" => ssl_key_password(impl Into<String>): Option<Secret> = None;
     /// a JKS, PKCS#12 or PEM file with the client's private key and certificate chain.
+    /// The first two need the `keystores` feature.
     "ssl.keystore.location" => ssl_keystore_location(impl Into<PathBuf>): Option<PathBuf> = None;
     /// the key store's password.
     "ssl.keystore.password" => ssl_keystore_password(impl Into<String>): Option<Secret> = None;

@@ -15,20 +15,14 @@ pub(super) const WRONG_PASSWORD: &str = "holds a key that does not open with `ss
 const UNKNOWN_CIPHER: &str = "holds a key in an encryption that is not supported; convert it \
                               with `openssl pkcs8 -topk8 -v2 aes-256-cbc`";
 
-/// The key in `section`, decrypted if need be.
 pub(super) fn open(
     section: &Pem,
     password: Option<&str>,
 ) -> Result<PrivateKeyDer<'static>, String> {
-    let password = || password.ok_or("holds an encrypted key, which needs `ssl.key.password`");
-    let contents = section.contents();
-    let plain = if section.tag() == "ENCRYPTED PRIVATE KEY" {
-        pkcs8(contents, password()?)?
-    } else if let Some(header) = section.headers().get("DEK-Info") {
-        traditional(contents, header, password()?)?
-    } else {
-        return PrivateKeyDer::try_from(contents.to_vec())
-            .map_err(|_| "holds a malformed key".into());
+    let password = password.ok_or("holds an encrypted key, which needs `ssl.key.password`")?;
+    let plain = match section.headers().get("DEK-Info") {
+        Some(header) => traditional(section.contents(), header, password)?,
+        None => pkcs8(section.contents(), password)?,
     };
     // One wrong password in 256 gets past the check of the padding.
     PrivateKeyDer::try_from(plain).map_err(|_| WRONG_PASSWORD.into())

@@ -11,7 +11,10 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::store::{Passwords, Store};
+use super::{
+    formats,
+    store::{Passwords, Store},
+};
 use crate::{
     Error,
     config::{Secret, Settings},
@@ -50,7 +53,7 @@ impl<'a> Source<'a> {
     }
 
     fn open(&self, passwords: Passwords<'_>) -> Result<Store, Error> {
-        Store::open(&self.bytes, passwords).map_err(|problem| self.error(problem))
+        formats::open(&self.bytes, passwords).map_err(|problem| self.error(problem))
     }
 }
 

@@ -1,6 +1,10 @@
 //! TLS, from the `ssl.*` settings.
 
+#[cfg(feature = "keystores")]
 mod encrypted_key;
+mod formats;
+#[cfg(feature = "keystores")]
+mod keystores;
 mod material;
 mod store;
 mod verifier;
