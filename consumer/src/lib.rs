@@ -105,7 +105,7 @@ pub use ottla_protocol::{
 };
 pub use processor::{Attempt, Order, Processor};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent};
-pub use records::{Iter, OwnedRecord, PartitionRecords, Record, Records};
+pub use records::{OwnedRecord, PartitionRecords, Record, RecordIter, Records};
 /// The version of rustls that [`ConsumerConfig::rustls_config`] takes.
 #[cfg(feature = "tls")]
 pub use rustls;

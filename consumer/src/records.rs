@@ -4,7 +4,7 @@ use std::{fmt, iter::FusedIterator, ops::Range, slice, sync::Arc};
 
 use ottla_protocol::{
     TopicPartition,
-    records::{Headers, RecordBlock, RecordIter, RecordView, TimestampType},
+    records::{Headers, RecordBlock, RecordIter as ViewIter, RecordView, TimestampType},
 };
 
 /// Decoded records of one partition. Whatever points into it keeps it alive.
@@ -63,8 +63,8 @@ impl Records {
 
     /// Every record.
     #[inline]
-    pub fn iter(&self) -> Iter<'_> {
-        Iter::new(&self.runs)
+    pub fn iter(&self) -> RecordIter<'_> {
+        RecordIter::new(&self.runs)
     }
 
     /// The records of each partition, once per partition.
@@ -84,10 +84,10 @@ pub(crate) fn count<'a>(runs: impl IntoIterator<Item = &'a Run>) -> usize {
 
 impl<'a> IntoIterator for &'a Records {
     type Item = Record<'a>;
-    type IntoIter = Iter<'a>;
+    type IntoIter = RecordIter<'a>;
 
     #[inline]
-    fn into_iter(self) -> Iter<'a> {
+    fn into_iter(self) -> RecordIter<'a> {
         self.iter()
     }
 }
@@ -129,27 +129,27 @@ impl<'a> PartitionRecords<'a> {
 
     /// The records, in order.
     #[inline]
-    pub fn iter(&self) -> Iter<'a> {
-        Iter::new(self.runs)
+    pub fn iter(&self) -> RecordIter<'a> {
+        RecordIter::new(self.runs)
     }
 }
 
 impl<'a> IntoIterator for PartitionRecords<'a> {
     type Item = Record<'a>;
-    type IntoIter = Iter<'a>;
+    type IntoIter = RecordIter<'a>;
 
     #[inline]
-    fn into_iter(self) -> Iter<'a> {
+    fn into_iter(self) -> RecordIter<'a> {
         self.iter()
     }
 }
 
 impl<'a> IntoIterator for &PartitionRecords<'a> {
     type Item = Record<'a>;
-    type IntoIter = Iter<'a>;
+    type IntoIter = RecordIter<'a>;
 
     #[inline]
-    fn into_iter(self) -> Iter<'a> {
+    fn into_iter(self) -> RecordIter<'a> {
         self.iter()
     }
 }
@@ -167,20 +167,20 @@ impl fmt::Debug for PartitionRecords<'_> {
 /// The iterator of [`Records`] and [`PartitionRecords`].
 #[derive(Clone, Debug)]
 #[must_use = "iterators are lazy"]
-pub struct Iter<'a> {
+pub struct RecordIter<'a> {
     run: Option<&'a Run>,
-    views: RecordIter<'a>,
+    views: ViewIter<'a>,
     rest: slice::Iter<'a, Run>,
 }
 
-impl<'a> Iter<'a> {
+impl<'a> RecordIter<'a> {
     #[inline]
     fn new(runs: &'a [Run]) -> Self {
-        Self { run: None, views: RecordIter::default(), rest: runs.iter() }
+        Self { run: None, views: ViewIter::default(), rest: runs.iter() }
     }
 }
 
-impl<'a> Iterator for Iter<'a> {
+impl<'a> Iterator for RecordIter<'a> {
     type Item = Record<'a>;
 
     #[inline]
@@ -202,8 +202,8 @@ impl<'a> Iterator for Iter<'a> {
     }
 }
 
-impl ExactSizeIterator for Iter<'_> {}
-impl FusedIterator for Iter<'_> {}
+impl ExactSizeIterator for RecordIter<'_> {}
+impl FusedIterator for RecordIter<'_> {}
 
 /// The accessors that a view and an owned record share. They differ in how long their data lives.
 macro_rules! accessors {

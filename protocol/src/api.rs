@@ -87,17 +87,6 @@ impl fmt::Display for ApiKey {
     }
 }
 
-/// The highest version that lies in both ranges.
-///
-/// ```
-/// assert_eq!(ottla_protocol::negotiate(10..=17, 4..=12), Some(12));
-/// assert_eq!(ottla_protocol::negotiate(3..=4, 0..=2), None);
-/// ```
-pub fn negotiate(ours: RangeInclusive<i16>, theirs: RangeInclusive<i16>) -> Option<i16> {
-    let highest = *ours.end().min(theirs.end());
-    (ours.contains(&highest) && theirs.contains(&highest)).then_some(highest)
-}
-
 mod sealed {
     pub trait Sealed {}
 }

@@ -12,7 +12,7 @@ mod topic_id;
 mod topic_partition;
 mod wire;
 
-pub use api::{ApiKey, Message, Request, Response, negotiate};
+pub use api::{ApiKey, Message, Request, Response};
 /// The version of `bytes` that messages are made of.
 pub use bytes;
 pub use error::{DecodeError, EncodeError};

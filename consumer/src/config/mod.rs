@@ -177,10 +177,12 @@ impl ConsumerConfig {
     }
 
     /// Replaces the whole list of [assignors](Self::assignor), most preferred first.
-    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Arc<dyn Assignor>>) -> Self {
+    ///
+    /// Box them as `dyn Assignor` if they are of several types.
+    pub fn assignors(mut self, assignors: impl IntoIterator<Item: Assignor>) -> Self {
         self.given.insert(ASSIGNORS, Ok(()));
-        self.settings.assignors = assignors.into_iter().collect();
-        self
+        self.settings.assignors.clear();
+        assignors.into_iter().fold(self, Self::assignor)
     }
 
     /// Opens streams with `connector` in place of TCP. TLS and SASL still run on top of them.

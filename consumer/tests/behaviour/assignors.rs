@@ -68,7 +68,7 @@ impl Weighted {
     }
 
     fn config(&self, scene: &Scene, name: &str) -> ConsumerConfig {
-        scene.config(name).assignors([Arc::new(self.clone()) as Arc<dyn Assignor>])
+        scene.config(name).assignors([self.clone()])
     }
 }
 
@@ -261,7 +261,7 @@ async fn group_takes_the_most_preferred_assignor_that_all_have() {
     assert_eq!(a.consumer.rebalance_protocol(), RebalanceProtocol::Eager);
     custom.1.lock().unwrap().heard.take().unwrap();
 
-    let config = scene.config("b").assignors([]).assignor(CooperativeStickyAssignor);
+    let config = scene.config("b").assignors([CooperativeStickyAssignor]);
     let mut b = scene.peer_with(config.assignor(RoundRobinAssignor).assignor(RangeAssignor)).await;
     scene.settle([&mut a, &mut b]).await;
     assert_eq!(a.log.owned(), [0, 2].map(partition).into());

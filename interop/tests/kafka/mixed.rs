@@ -49,7 +49,7 @@ async fn each_client_leads_in_turn(protocol: Protocol, assignor: impl Assignor) 
     team.sticky = protocol == Protocol::CooperativeSticky;
     let counted = Arc::new(Counted { assignor, plans: AtomicUsize::new(0) });
     let take_plans = || counted.plans.swap(0, Ordering::Relaxed);
-    let ottla = team.config(protocol).assignors([counted.clone() as Arc<dyn Assignor>]);
+    let ottla = team.config(protocol).assignors([counted.clone()]);
 
     let first = team.add(ottla.clone()).await?;
     let java = team.add_peer(&Client::Java, protocol).await?;

@@ -46,6 +46,8 @@ impl ApiVersionsResponse {
 
     /// The highest version of an API that both the broker and this crate speak.
     pub fn negotiate(&self, key: ApiKey) -> Option<i16> {
-        crate::negotiate(key.versions(), self.versions(key)?)
+        let (ours, theirs) = (key.versions(), self.versions(key)?);
+        let highest = *ours.end().min(theirs.end());
+        (ours.contains(&highest) && theirs.contains(&highest)).then_some(highest)
     }
 }

@@ -155,8 +155,7 @@ async fn a_custom_assignor_is_elected_and_its_user_data_travels_both_ways() -> R
     let mut members = Vec::new();
     for weight in [1, 3] {
         let weighted = Arc::new(Weighted { weight, total: Mutex::default() });
-        let config =
-            team.config(Protocol::Range).assignors([weighted.clone() as Arc<dyn Assignor>]);
+        let config = team.config(Protocol::Range).assignors([weighted.clone()]);
         members.push((team.add(config.assignor(ottla_consumer::RangeAssignor)).await?, weighted));
     }
     assert_eq!(team.describe().await?.assignor, "range");
