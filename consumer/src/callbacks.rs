@@ -2,8 +2,9 @@
 //!
 //! The listener moves into a boxed future that is stored here, and that hands it back at its end.
 
-use std::{any::Any, pin::Pin};
+use std::any::Any;
 
+use futures_core::future::BoxFuture;
 use tokio::time::Instant;
 
 use crate::{
@@ -15,8 +16,6 @@ use crate::{
     state::Notice,
     unwind,
 };
-
-pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A [`RebalanceCallback`] of any type.
 pub(crate) trait AnyCallback: Any + Send {

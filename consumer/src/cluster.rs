@@ -13,7 +13,7 @@ use ottla_protocol::{
 };
 use tokio::time::Instant;
 
-use crate::{error::Error, net::BrokerAddress, reaction::Setback};
+use crate::{address::BrokerAddress, error::Error, reaction::Setback};
 
 /// How long brokers must insist on a step backwards, such as a topic vanishing, to be believed.
 /// One that lags says the same for a moment.

@@ -6,9 +6,10 @@ use ottla_protocol::{ApiKey, ErrorCode, Request, messages::FindCoordinatorReques
 use tokio::time::timeout;
 
 use crate::{
+    address::BrokerAddress,
     cluster::Broker,
     error::Error,
-    net::{BrokerAddress, Link},
+    net::Link,
     reaction::{Reaction, Setback},
     shared::Shared,
 };

@@ -53,10 +53,12 @@
 //! callback that is cut off is suspended, not abandoned; see [`Consumer::finish_rebalance`].
 
 mod ack;
+mod address;
 mod brokers;
 mod callbacks;
 mod cluster;
 mod config;
+mod connector;
 mod consumer;
 mod coordinator;
 mod error;
@@ -81,14 +83,14 @@ mod wire;
 
 pub use ack::{Ack, TrackedRecords};
 pub use config::{
-    ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
-    TlsVersion,
+    ConsumerConfig, GroupProtocol, IsolationLevel, OAuthToken, OffsetReset, SaslMechanism,
+    SecurityProtocol, TlsVersion, TokenProvider,
 };
+pub use connector::Connector;
 pub use consumer::{Consumer, RecordStream};
 pub use error::{BoxError, Cause, CommitFailure, Error};
 pub use handle::ConsumerHandle;
 pub use listener::RebalanceListener;
-pub use net::{Connector, OAuthToken, TokenProvider};
 pub use offset::{CommitOffset, PartitionStart, TimedOffset};
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;

@@ -9,6 +9,7 @@ mod settings;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod token;
 mod validate;
 mod value;
 
@@ -20,10 +21,11 @@ pub use self::choices::{
     GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol, TlsVersion,
 };
 use self::settings::{ASSIGNORS, BOOTSTRAP_SERVERS};
-pub(crate) use self::{jaas::Jaas, settings::Settings, value::Secret};
+pub use self::token::{OAuthToken, TokenProvider};
+pub(crate) use self::{jaas::Jaas, settings::Settings, token::DynTokenProvider, value::Secret};
 use crate::{
     Error,
-    net::{self, Connector, TokenProvider},
+    connector::{Connector, erase_connector},
 };
 
 /// The settings of a consumer.
@@ -187,14 +189,14 @@ impl ConsumerConfig {
 
     /// Opens streams with `connector` in place of TCP. TLS and SASL still run on top of them.
     pub fn connector(mut self, connector: impl Connector) -> Self {
-        self.settings.connector = Some(net::erase_connector(connector));
+        self.settings.connector = Some(erase_connector(connector));
         self
     }
 
     /// Where [`SaslMechanism::OAuthBearer`] gets its tokens.
     #[doc(alias = "sasl.login.callback.handler.class", alias = "generate_oauth_token")]
     pub fn token_provider(mut self, provider: impl TokenProvider) -> Self {
-        self.settings.token_provider = Some(net::erase_token_provider(provider));
+        self.settings.token_provider = Some(token::erase_token_provider(provider));
         self
     }
 

@@ -6,7 +6,7 @@ use super::{
     Settings,
     value::{expected, join, list},
 };
-use crate::net::BrokerAddress;
+use crate::address::BrokerAddress;
 
 const DEFAULT_PORT: u16 = 9092;
 

@@ -10,9 +10,10 @@ use super::{
     choices::{HostnameCheck, Recovery},
     jaas::Extensions,
     servers,
+    token::DynTokenProvider,
     value::{self, Form, Value},
 };
-use crate::net::{BrokerAddress, DynConnector, DynTokenProvider};
+use crate::{address::BrokerAddress, connector::DynConnector};
 
 pub(super) const BOOTSTRAP_SERVERS: &str = "bootstrap.servers";
 pub(super) const ASSIGNORS: &str = "partition.assignment.strategy";

@@ -6,10 +6,10 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_core::{FusedStream, Stream};
+use futures_core::{FusedStream, Stream, future::BoxFuture};
 
 use super::{Consumer, polling::Attempt};
-use crate::{ack::Ack, callbacks::BoxFuture, error::Error, records::OwnedRecord};
+use crate::{ack::Ack, error::Error, records::OwnedRecord};
 
 impl Consumer {
     /// The records of [`poll_tracked`](Self::poll_tracked), one at a time.

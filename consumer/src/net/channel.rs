@@ -6,8 +6,8 @@ use bytes::{Bytes, BytesMut};
 use ottla_protocol::{Request, frame, records::BufferPool};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{BrokerAddress, Dialer, connector::Stream};
-use crate::Error;
+use super::Dialer;
+use crate::{Error, address::BrokerAddress, connector::Stream};
 
 /// One read of this size takes in a whole heartbeat or commit response, or the start of a fetch.
 const FIRST_READ: usize = 4096;

@@ -18,12 +18,12 @@ use tokio::{
 };
 
 use super::{
-    BrokerAddress, Dialer,
+    Dialer,
     channel::{self, Channel},
     dialer::lock,
     versions::Versions,
 };
-use crate::Error;
+use crate::{Error, address::BrokerAddress};
 
 /// A broker's word is not enough to silence a connection for longer.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(300);

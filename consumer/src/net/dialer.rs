@@ -13,14 +13,19 @@ use ottla_protocol::ApiKey;
 #[cfg(feature = "tls")]
 use super::tls::Tls;
 use super::{
-    Backoff, BrokerAddress, Connection, DynConnector, Link, Pool,
+    Backoff, Connection, Link, Pool,
     channel::Channel,
     connection::{is_timeout, timed_out},
-    connector::{Stream, Tcp, erase_connector},
     sasl::{self, Sasl},
+    tcp::Tcp,
     versions::Versions,
 };
-use crate::{Error, config::Settings};
+use crate::{
+    Error,
+    address::BrokerAddress,
+    config::Settings,
+    connector::{DynConnector, Stream, erase_connector},
+};
 
 /// Totals over all connections. Bytes are those of Kafka's frames, without TLS's overhead.
 #[derive(Debug, Default)]

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use ottla_protocol::Request;
 use tokio::time::Instant;
 
-use super::{Backoff, BrokerAddress, Connection, Dialer};
-use crate::Error;
+use super::{Backoff, Connection, Dialer};
+use crate::{Error, address::BrokerAddress};
 
 /// An address that has not been tried for this long is no longer part of the cluster.
 const FORGET_AFTER: Duration = Duration::from_secs(600);

@@ -4,15 +4,14 @@
 //! which keeps one [`Connection`] open. Only [`Error::Connection`](crate::Error::Connection) is a
 //! passing fault; the other errors from here need a person.
 
-mod address;
 mod backoff;
 mod channel;
 mod connection;
-mod connector;
 mod dialer;
 mod link;
 mod pool;
 mod sasl;
+mod tcp;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
@@ -20,18 +19,5 @@ mod tls;
 mod versions;
 
 pub(crate) use self::{
-    address::BrokerAddress,
-    backoff::Backoff,
-    connection::Connection,
-    connector::{DynConnector, erase_connector},
-    dialer::Dialer,
-    link::Link,
-    pool::Pool,
-    sasl::{DynTokenProvider, erase_token_provider},
+    backoff::Backoff, connection::Connection, dialer::Dialer, link::Link, pool::Pool,
 };
-pub use self::{
-    connector::Connector,
-    sasl::{OAuthToken, TokenProvider},
-};
-
-type BoxFuture<T> = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;

@@ -7,8 +7,8 @@ use ottla_protocol::{
     messages::{ApiVersionsRequest, ApiVersionsResponse},
 };
 
-use super::{BrokerAddress, channel::Channel};
-use crate::Error;
+use super::channel::Channel;
+use crate::{Error, address::BrokerAddress};
 
 #[derive(Clone)]
 pub(super) struct Versions(Arc<ApiVersionsResponse>);

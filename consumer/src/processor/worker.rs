@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_core::future::BoxFuture;
 use tokio::{task::yield_now, time::Instant};
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
     retry::Retry,
 };
 use crate::{
-    callbacks::BoxFuture,
     error::{BoxError, Cause, Error},
     records::OwnedRecord,
     unwind,

@@ -13,8 +13,9 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{
+    address::BrokerAddress,
     error::{Cause, Error},
-    net::{BrokerAddress, Link},
+    net::Link,
     reaction::Setback,
     shared::Shared,
     state::Source,

@@ -12,8 +12,6 @@ use ottla_protocol::{
 };
 use tokio::time::Instant;
 
-pub(crate) use self::oauth::{DynTokenProvider, erase_token_provider};
-pub use self::oauth::{OAuthToken, TokenProvider};
 use self::{oauth::OAuth, scram::Scram};
 use super::{channel::Channel, versions::Versions};
 use crate::{

@@ -4,7 +4,7 @@ use ottla_protocol::ErrorCode;
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::*;
-use crate::net::connector::Tcp;
+use crate::net::tcp::Tcp;
 
 #[tokio::test(start_paused = true)]
 async fn a_connection_is_reused_until_another_address_is_wanted() {

@@ -18,8 +18,8 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{BrokerAddress, Connection, Dialer, Link, connector::Stream};
-use crate::{ConsumerConfig, Error};
+use super::{Connection, Dialer, Link};
+use crate::{ConsumerConfig, Error, address::BrokerAddress, connector::Stream};
 
 const NO_WAIT: Duration = Duration::ZERO;
 const FOREVER: Duration = Duration::from_secs(86_400);

@@ -26,14 +26,15 @@ use tokio_rustls::TlsConnector;
 
 use self::verifier::Verifier;
 use super::{
-    BrokerAddress, Dialer,
+    Dialer,
     channel::{self, Channel},
-    connector::Stream,
     versions::Versions,
 };
 use crate::{
     Error,
+    address::BrokerAddress,
     config::{Settings, TlsVersion},
+    connector::Stream,
 };
 
 /// rustls reads 4 KiB at a time, which without a buffer is a system call each.

@@ -1,78 +1,17 @@
-//! Where streams come from.
+//! The default connector.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpSocket, TcpStream},
     task::JoinSet,
 };
 
-use super::BoxFuture;
-use crate::config::Settings;
-
-/// Opens the byte stream to a broker: through a proxy, say, or to a test's in-memory cluster.
-///
-/// TLS and SASL run on top of the stream, and the consumer sets the deadline. Closures that take
-/// a host and a port implement this trait.
-///
-/// ```
-/// use ottla_consumer::ConsumerConfig;
-/// use tokio::net::TcpStream;
-///
-/// // Each broker's port is forwarded to the same port on this machine.
-/// let config = ConsumerConfig::new("kafka-1.internal:9092")
-///     .connector(|_host, port| TcpStream::connect(("127.0.0.1", port)));
-/// ```
-pub trait Connector: Send + Sync + 'static {
-    /// The stream that it opens.
-    type Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static;
-
-    /// Opens a stream to a bootstrap server, or to an address that the cluster advertises.
-    ///
-    /// An error is a passing fault, and is retried. The future may be dropped at any await, so
-    /// it must be cancel-safe.
-    fn connect(
-        &self,
-        host: String,
-        port: u16,
-    ) -> impl Future<Output = io::Result<Self::Stream>> + Send;
-}
-
-impl<F, Fut, S> Connector for F
-where
-    F: Fn(String, u16) -> Fut + Send + Sync + 'static,
-    Fut: Future<Output = io::Result<S>> + Send,
-    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-{
-    type Stream = S;
-
-    fn connect(&self, host: String, port: u16) -> impl Future<Output = io::Result<S>> + Send {
-        self(host, port)
-    }
-}
-
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Io for S {}
-
-pub(super) type Stream = Box<dyn Io>;
-
-pub(crate) type DynConnector =
-    Arc<dyn Fn(String, u16) -> BoxFuture<io::Result<Stream>> + Send + Sync>;
-
-pub(crate) fn erase_connector(connector: impl Connector) -> DynConnector {
-    let connector = Arc::new(connector);
-    Arc::new(move |host, port| {
-        let connector = Arc::clone(&connector);
-        Box::pin(async move { Ok(Box::new(connector.connect(host, port).await?) as Stream) })
-    })
-}
+use crate::{config::Settings, connector::Connector};
 
 /// How long one address of a name has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// The default connector.
 #[derive(Clone, Copy)]
 pub(super) struct Tcp {
     receive_buffer: Option<u32>,
