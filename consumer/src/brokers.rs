@@ -98,7 +98,7 @@ impl Brokers {
                 partition_indexes,
             },
         ));
-        let group_id = self.shared.group_id();
+        let group_id = self.shared.settings.group();
         let group = OffsetFetchRequestGroup {
             group_id: group_id.clone(),
             topics: topics.clone(),

@@ -93,7 +93,7 @@ impl Coordinator {
         let detail = detail.filter(|detail| !detail.is_empty());
         Setback::new(
             self.react(api, code),
-            Error::Group { group: self.shared.group_id(), code, detail },
+            Error::Group { group: self.shared.settings.group(), code, detail },
         )
     }
 
@@ -121,7 +121,7 @@ impl Coordinator {
                 Some(brokers.values().nth(turn.checked_rem(brokers.len())?)?.address.clone())
             })
             .await;
-        let key = self.shared.group_id();
+        let key = self.shared.settings.group();
         let request = FindCoordinatorRequest {
             key: key.clone(),
             coordinator_keys: vec![key],

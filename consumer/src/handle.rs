@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use crate::{
     brokers::{EARLIEST, LATEST},
     config::GroupProtocol,
-    error::{Cause, Error},
+    error::Error,
     lookup::Lookups,
     offset::{CommitOffset, TimedOffset},
     shared::Shared,
@@ -167,10 +167,7 @@ impl ConsumerHandle {
         let shared = self.shared();
         let limit = shared.settings.api_timeout;
         let position = timeout(limit, shared.until(|state| state.position(partition))).await;
-        position.unwrap_or_else(|_| {
-            let cause = shared.lock().root_cause().map(Cause::new);
-            Err(Error::Timeout { call: "position", limit, cause })
-        })
+        position.unwrap_or_else(|_| Err(shared.timed_out("position", limit, None)))
     }
 
     /// Commits what is done in every assigned partition.
@@ -240,7 +237,7 @@ impl ConsumerHandle {
         };
         match outcome.map_err(|_| Error::Closed)? {
             failures if failures.is_empty() => Ok(()),
-            failures => Err(Error::Commit { group: shared.group_id(), failures }),
+            failures => Err(Error::Commit { group: shared.settings.group(), failures }),
         }
     }
 

@@ -93,10 +93,9 @@ impl Lookups {
                     sleep(backoff.next()).await;
                 }
             };
-            timeout(limit, attempts).await.unwrap_or_else(|_| {
-                let cause = cause.or_else(|| shared.lock().root_cause()).map(Cause::new);
-                Err(Error::Timeout { call, limit, cause })
-            })
+            timeout(limit, attempts)
+                .await
+                .unwrap_or_else(|_| Err(shared.timed_out(call, limit, cause)))
         };
         let mut task = JoinSet::new();
         task.spawn_on(attempts, &self.runtime);

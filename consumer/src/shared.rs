@@ -3,6 +3,7 @@
 use std::{
     ops::{Deref, DerefMut},
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use ottla_protocol::records::Decoder;
@@ -13,7 +14,7 @@ use tokio::{
 
 use crate::{
     config::Settings,
-    error::Error,
+    error::{Cause, Error},
     net::Dialer,
     state::{State, Wake},
     stats::Stats,
@@ -105,8 +106,15 @@ impl Shared {
         self.lock().stats(received, sent, Instant::now())
     }
 
-    pub(crate) fn group_id(&self) -> String {
-        self.settings.group_id.clone().unwrap_or_default()
+    /// Blames `last`, the call's own last fault, or else whatever ails the consumer.
+    pub(crate) fn timed_out(
+        &self,
+        call: &'static str,
+        limit: Duration,
+        last: Option<Error>,
+    ) -> Error {
+        let cause = last.or_else(|| self.lock().root_cause()).map(Cause::new);
+        Error::Timeout { call, limit, cause }
     }
 }
 

@@ -125,6 +125,13 @@ macro_rules! settings {
     };
 }
 
+impl Settings {
+    /// `group.id` as requests and errors carry it: empty if there is none.
+    pub(crate) fn group(&self) -> String {
+        self.group_id.clone().unwrap_or_default()
+    }
+}
+
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }

@@ -1,15 +1,9 @@
 //! Giving everything up and leaving the group.
 
-use std::time::Duration;
-
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Consumer;
-use crate::{
-    callbacks::Callbacks,
-    error::{Cause, Error},
-    handle::ConsumerHandle,
-};
+use crate::{callbacks::Callbacks, error::Error, handle::ConsumerHandle};
 
 impl Consumer {
     /// Gives up every partition, as a revoke does, and leaves the group. It also undoes
@@ -27,7 +21,7 @@ impl Consumer {
         }
         let limit = shared.settings.api_timeout;
         let outcome = timeout(limit, wind_down(&mut callbacks, &self.handle)).await;
-        outcome.unwrap_or_else(|_| Err(self.timed_out("unsubscribe", limit)))
+        outcome.unwrap_or_else(|_| Err(shared.timed_out("unsubscribe", limit, None)))
     }
 
     /// Runs the revoke callback, drains acks, commits what is done if auto-commit is on, and leaves
@@ -61,7 +55,7 @@ impl Consumer {
         if let Ok(outcome) = timeout_at(start + limit * 9 / 10, orderly).await {
             return outcome;
         }
-        let error = self.timed_out(call, limit);
+        let error = shared.timed_out(call, limit, None);
         shared.lock().abandon(Instant::now());
         *self.callbacks.get_mut() = Callbacks::default();
         shared.lock().forget_partitions();
@@ -69,10 +63,6 @@ impl Consumer {
             timeout_at(start + limit, shared.until(|state| state.is_unsubscribed().then_some(())))
                 .await;
         Err(error)
-    }
-
-    fn timed_out(&self, call: &'static str, limit: Duration) -> Error {
-        Error::Timeout { call, limit, cause: self.shared().lock().root_cause().map(Cause::new) }
     }
 }
 

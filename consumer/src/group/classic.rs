@@ -119,7 +119,7 @@ impl Membership for Classic {
         let member =
             MemberIdentity { member_id: member_id.clone(), group_instance_id, reason: None };
         let request = LeaveGroupRequest {
-            group_id: self.shared.group_id(),
+            group_id: self.shared.settings.group(),
             member_id,
             members: vec![member],
         };
@@ -245,7 +245,7 @@ impl Classic {
             plan.failure.map(|error| note(&shared, Setback::Lasting(error))).is_some();
 
         let request = SyncGroupRequest {
-            group_id: shared.group_id(),
+            group_id: shared.settings.group(),
             generation_id: identity.generation,
             member_id: identity.member_id.clone(),
             group_instance_id: settings.group_instance_id.clone(),
@@ -312,7 +312,7 @@ impl Classic {
         });
         let bid = self.heart.during(self.identity.as_ref(), true, bid).await?;
         let mut request = JoinGroupRequest {
-            group_id: shared.group_id(),
+            group_id: shared.settings.group(),
             session_timeout_ms: wire::millis(settings.session_timeout),
             rebalance_timeout_ms: wire::millis(settings.max_poll_interval),
             member_id: self.member_id.clone(),

@@ -67,7 +67,7 @@ impl Heart {
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
         let request = HeartbeatRequest {
-            group_id: shared.group_id(),
+            group_id: shared.settings.group(),
             generation_id: identity.generation,
             member_id: identity.member_id.clone(),
             group_instance_id: settings.group_instance_id.clone(),

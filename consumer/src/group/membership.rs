@@ -55,7 +55,7 @@ pub(super) fn reject(shared: &Shared, code: ErrorCode, detail: Option<String>) -
         _ => None,
     };
     let detail: Vec<_> = advice.map(str::to_owned).into_iter().chain(detail).collect();
-    let group = shared.group_id();
+    let group = shared.settings.group();
     let error = match (code, shared.settings.group_instance_id.clone()) {
         (E::FENCED_INSTANCE_ID | E::UNRELEASED_INSTANCE_ID, Some(instance_id)) => {
             Error::Fenced { group, instance_id }

@@ -128,7 +128,7 @@ impl NextGen {
 
     fn request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
         ConsumerGroupHeartbeatRequest {
-            group_id: self.shared.group_id(),
+            group_id: self.shared.settings.group(),
             member_id: self.member_id.clone(),
             member_epoch,
             instance_id: self.shared.settings.group_instance_id.clone(),

@@ -210,7 +210,7 @@ impl State {
     pub(crate) fn launch_commits(&mut self, now: Instant) -> Option<CommitBatch> {
         self.check_liveness(now);
         let offsets =
-            self.commits.launch(&self.group_id(), |name| is_sendable(&self.partitions, name));
+            self.commits.launch(&self.settings.group(), |name| is_sendable(&self.partitions, name));
         let identity = self.identity().filter(|_| self.is_member()).cloned();
         (!offsets.is_empty()).then_some(CommitBatch { identity, offsets })
     }
@@ -270,7 +270,7 @@ impl State {
                     self.request_refresh();
                 }
                 group_error = group_error.or(about_membership.then_some(reaction));
-                let error = Error::Group { group: self.group_id(), code, detail: None };
+                let error = Error::Group { group: self.settings.group(), code, detail: None };
                 setback.get_or_insert(Setback::Passing(error));
                 self.commits.retry(name, entry);
             }
@@ -304,7 +304,7 @@ impl State {
             Reaction::Lost => drop(self.lose_membership("the coordinator refused a commit")),
             Reaction::Fatal => {
                 let instance_id = self.settings.group_instance_id.clone().unwrap_or_default();
-                self.fail(Error::Fenced { group: self.group_id(), instance_id }, now);
+                self.fail(Error::Fenced { group: self.settings.group(), instance_id }, now);
             }
             _ => self.request_heartbeat(),
         }
@@ -344,7 +344,7 @@ impl State {
     }
 
     pub(crate) fn commit_error(&self, failures: Failures) -> Error {
-        Error::Commit { group: self.group_id(), failures }
+        Error::Commit { group: self.settings.group(), failures }
     }
 
     fn fail_commits<'a>(

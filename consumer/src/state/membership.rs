@@ -198,7 +198,7 @@ impl State {
             self.lose_membership("`max.poll.interval.ms` passed without a poll");
             self.member.last_poll = None;
             self.member.leave_now = true;
-            self.report(Error::PollIntervalExceeded { group: self.group_id(), limit });
+            self.report(Error::PollIntervalExceeded { group: self.settings.group(), limit });
             return None;
         }
         if self.member.session_ends.take_if(|end| now >= *end).is_some() && self.owns_partitions() {
@@ -206,10 +206,6 @@ impl State {
             return None;
         }
         poll_due.into_iter().chain(self.member.session_ends).min()
-    }
-
-    pub(super) fn group_id(&self) -> String {
-        self.settings.group_id.clone().unwrap_or_default()
     }
 
     pub(crate) fn begin_rebalance(&mut self, now: Instant) {

@@ -49,7 +49,7 @@ fn request(shared: &Shared, batch: &CommitBatch) -> OffsetCommitRequest {
     });
     let identity = batch.identity.as_ref();
     OffsetCommitRequest {
-        group_id: shared.group_id(),
+        group_id: shared.settings.group(),
         generation_id_or_member_epoch: identity.map_or(-1, |identity| identity.generation),
         member_id: identity.map(|identity| identity.member_id.clone()).unwrap_or_default(),
         group_instance_id: identity.and(shared.settings.group_instance_id.clone()),

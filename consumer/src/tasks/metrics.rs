@@ -31,7 +31,8 @@ struct Publisher {
 
 pub(super) async fn run(shared: Arc<Shared>) -> Infallible {
     let client_id = shared.settings.client_id.clone();
-    let labels = vec![Label::new("client_id", client_id), Label::new("group", shared.group_id())];
+    let labels =
+        vec![Label::new("client_id", client_id), Label::new("group", shared.settings.group())];
     let mut publisher = Publisher { shared, labels, published: BTreeSet::new() };
     loop {
         publisher.publish();
