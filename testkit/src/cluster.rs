@@ -6,9 +6,11 @@ use tokio::task::AbortHandle;
 use crate::{
     Broker, ClusterBuilder, Connecting, Connection, Group, Link, Partition, Received, Rule,
     TransactionalProducer,
-    builder::Settings,
     network::{Route, Target, Transport},
-    state::{Node, Shared, wait_for},
+    nodes::Node,
+    settings::Settings,
+    state::Shared,
+    sync::wait_for,
     topics::is_valid_name,
 };
 

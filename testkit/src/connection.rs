@@ -14,7 +14,8 @@ use crate::{
     api::{Call, Handler, unsupported_api_versions},
     hooks::Action,
     network::Condition,
-    state::{Shared, wait_for},
+    state::Shared,
+    sync::wait_for,
 };
 
 /// Kafka's `socket.request.max.bytes`.

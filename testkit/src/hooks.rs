@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::{
     Received,
-    state::{lock, wait_for},
+    sync::{lock, wait_for},
 };
 
 pub(crate) type Filter = Box<dyn FnMut(&Received) -> bool + Send>;

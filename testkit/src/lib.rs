@@ -11,20 +11,26 @@ mod fetch_session;
 mod group;
 mod hooks;
 mod link;
+mod listening;
 mod log;
 mod network;
+mod nodes;
 mod partition;
+mod placement;
 mod record;
 mod rule;
+mod settings;
+mod snapshot;
 mod state;
+mod sync;
 mod topics;
 mod traffic;
 mod transaction;
 
 pub use broker::Broker;
-pub use builder::{ClusterBuilder, Release};
+pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
-pub use group::{Commit, Group, Member};
+pub use group::Group;
 pub use link::{Connecting, Link};
 pub use network::Connection;
 /// The request types and error codes that hooks take.
@@ -33,6 +39,8 @@ pub use ottla_protocol::records::Compression;
 pub use partition::Partition;
 pub use record::{Batch, Record};
 pub use rule::{Hold, Hook, Rule};
+pub use settings::Release;
+pub use snapshot::{Commit, Member};
 pub use traffic::Received;
 pub use transaction::TransactionalProducer;
 

@@ -5,7 +5,8 @@ use tokio::io::DuplexStream;
 use crate::{
     Connection,
     network::{Condition, Route},
-    state::{Shared, wait_for},
+    state::Shared,
+    sync::wait_for,
 };
 
 /// How much a pipe holds before its writer has to wait.

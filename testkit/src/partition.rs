@@ -5,7 +5,8 @@ use ottla_protocol::TopicPartition;
 use crate::{
     Batch, Record,
     batch::Stored,
-    state::{Nodes, Shared, State},
+    nodes::Nodes,
+    state::{Shared, State},
     topics::Replicated,
 };
 

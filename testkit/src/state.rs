@@ -3,8 +3,7 @@
 
 use std::{
     collections::BTreeSet,
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use tokio::{
@@ -14,41 +13,9 @@ use tokio::{
 };
 
 use crate::{
-    builder::Settings, coordinator::Groups, fetch_session::Sessions, hooks::Hooks,
-    network::Network, topics::Topics, traffic::Traffic,
+    coordinator::Groups, hooks::Hooks, network::Network, nodes::Nodes, settings::Settings,
+    sync::lock, topics::Topics, traffic::Traffic,
 };
-
-pub(crate) struct Node {
-    pub(crate) id: i32,
-    pub(crate) host: String,
-    pub(crate) port: u16,
-    pub(crate) rack: Option<String>,
-    pub(crate) running: bool,
-    pub(crate) sessions: Sessions,
-}
-
-/// The brokers, indexed by id.
-#[derive(Default)]
-pub(crate) struct Nodes(pub(crate) Vec<Node>);
-
-impl Nodes {
-    pub(crate) fn get(&self, id: i32) -> Option<&Node> {
-        self.0.get(usize::try_from(id).ok()?)
-    }
-
-    /// For ids that the cluster itself handed out.
-    pub(crate) fn known(&mut self, id: i32) -> &mut Node {
-        &mut self.0[id as usize]
-    }
-
-    pub(crate) fn is_running(&self, id: i32) -> bool {
-        self.get(id).is_some_and(|node| node.running)
-    }
-
-    pub(crate) fn running(&self) -> impl Iterator<Item = &Node> {
-        self.0.iter().filter(|node| node.running)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -78,22 +45,6 @@ pub(crate) struct Shared {
     /// silenced connections wait for this alone.
     pub(crate) controlled: Notify,
     alarm_moved: Notify,
-}
-
-/// A test that panics under a lock has failed already; its clean-up should not panic again.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Tries `check` now and after each notification, until it gives a value.
-pub(crate) async fn wait_for<T>(signal: &Notify, mut check: impl FnMut() -> Option<T>) -> T {
-    loop {
-        let notified = pin!(signal.notified());
-        if let Some(value) = check() {
-            return value;
-        }
-        notified.await;
-    }
 }
 
 impl Shared {

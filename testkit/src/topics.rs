@@ -4,11 +4,7 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use ottla_protocol::{ErrorCode, TopicId};
 
-use crate::{
-    builder::Settings,
-    log::Log,
-    state::{Nodes, State},
-};
+use crate::{log::Log, nodes::Nodes};
 
 pub(crate) struct Topic {
     pub(crate) id: TopicId,
@@ -63,7 +59,7 @@ impl Replicated {
 
 #[derive(Default)]
 pub(crate) struct Topics {
-    by_name: BTreeMap<String, Topic>,
+    pub(crate) by_name: BTreeMap<String, Topic>,
     names: BTreeMap<TopicId, String>,
     created: u128,
 }
@@ -107,43 +103,6 @@ impl Topics {
 
     pub(crate) fn partitions_mut(&mut self) -> impl Iterator<Item = &mut Replicated> {
         self.by_name.values_mut().flat_map(|topic| &mut topic.partitions)
-    }
-}
-
-impl State {
-    pub(crate) fn add_partitions(&mut self, topic: &str, count: i32, settings: &Settings) {
-        let Some(topic) = self.topics.by_name.get_mut(topic) else { return };
-        let brokers = self.nodes.0.iter().map(|node| node.id).cycle();
-        let copies = settings.replication_factor.min(self.nodes.0.len());
-        for _ in 0..count {
-            let first = topic.partitions.len() % self.nodes.0.len();
-            let replicas: Vec<_> = brokers.clone().skip(first).take(copies).collect();
-            let leader = replicas.iter().copied().find(|&replica| self.nodes.is_running(replica));
-            let log = Log::new();
-            topic.partitions.push(Replicated { replicas, leader, epoch: 0, offline: false, log });
-        }
-        self.metadata_version += 1;
-    }
-
-    /// Finds a running broker for each partition and group that lacks one.
-    pub(crate) fn elect(&mut self) {
-        for partition in self.topics.partitions_mut().filter(|partition| !partition.offline) {
-            if !partition.leader.is_some_and(|leader| self.nodes.is_running(leader)) {
-                let successor = partition.successor(&self.nodes);
-                if successor != partition.leader {
-                    partition.set_leader(successor);
-                }
-            }
-        }
-        self.groups.elect(&self.nodes);
-    }
-
-    /// A partition that a client has named, if it may see it.
-    pub(crate) fn visible(&self, topic: &str, partition: i32) -> Result<&Replicated, ErrorCode> {
-        if self.denied_topics.contains(topic) {
-            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
-        }
-        self.topics.partition(topic, partition).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 }
 

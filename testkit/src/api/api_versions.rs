@@ -4,7 +4,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Handler};
-use crate::{Release, builder::Settings};
+use crate::{Release, settings::Settings};
 
 impl Handler for ApiVersionsRequest {
     async fn handle(&self, call: &Call<'_>) -> ApiVersionsResponse {

@@ -14,7 +14,8 @@ use super::{Call, Handler, READ_COMMITTED};
 use crate::{
     fetch_session::{Kind, Wanted},
     log::Span,
-    state::{State, wait_for},
+    state::State,
+    sync::wait_for,
     topics::Replicated,
 };
 

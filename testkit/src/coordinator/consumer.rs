@@ -20,7 +20,7 @@ use super::{
     ServerAssignor, millis, most_voted,
     reconcile::{Holding, Slot, slots},
 };
-use crate::{Release, builder::Settings, topics::Topics};
+use crate::{Release, settings::Settings, topics::Topics};
 
 /// The epoch with which a static member leaves and keeps its place.
 pub(crate) const LEAVE_FOR_A_WHILE: i32 = -2;

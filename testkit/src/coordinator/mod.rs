@@ -19,7 +19,7 @@ pub(crate) use self::{
     consumer::{Catalog, Heartbeat, LEAVE_FOR_A_WHILE},
 };
 use self::{classic::ClassicGroup, consumer::ConsumerGroup};
-use crate::{Commit, Release, state::Nodes};
+use crate::{Commit, Release, nodes::Nodes};
 
 pub(crate) fn millis(milliseconds: i32) -> Duration {
     Duration::from_millis(milliseconds.try_into().unwrap_or(0))
