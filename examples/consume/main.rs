@@ -216,19 +216,20 @@ impl<'a> Job<'a> {
         (wanted, unwanted)
     }
 
-    /// Goes on after what only repeats records, or what the user chose to skip. The consumer has
-    /// already warned of it.
+    /// Goes on after what only repeats records, or what the user chose to skip.
     fn recover(&self, error: Error) -> Result<()> {
         match &error {
-            Error::PollIntervalExceeded { .. } | Error::Commit { .. } => Ok(()),
+            Error::PollIntervalExceeded { .. } | Error::Commit { .. } => {}
             Error::BadBatch { partition, resume_offset: Some(offset), .. } => {
                 if !self.args.skip_bad_batches {
                     bail!("{error} (`--skip-bad-batches` does that)");
                 }
-                Ok(self.consumer.seek(partition, *offset)?)
+                self.consumer.seek(partition, *offset)?;
             }
-            _ => Err(error.into()),
+            _ => return Err(error.into()),
         }
+        eprintln!("warning: {error}");
+        Ok(())
     }
 }
 

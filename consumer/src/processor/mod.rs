@@ -100,7 +100,7 @@ where
             work: Work { handler, retry: Retry::default(), on_failure: None },
             concurrency: 16,
             order: Order::default(),
-            on_error: Box::new(|error| if passes(&error) { Ok(()) } else { Err(error) }),
+            on_error: Box::new(go_on_if_passing),
         }
     }
 
@@ -163,7 +163,7 @@ where
     /// By default it goes on after what passes by itself: an outage of brokers, a commit that timed
     /// out, a missed poll interval and a [slow record](Error::Stalled). It stops at what needs
     /// somebody to act, such as a bad batch, a missing topic, a refused login or a failed callback.
-    /// Either way the error is traced as a warning and counted in [`Stats`](crate::Stats).
+    /// What it goes on after is traced as a warning; a hook of your own does its own logging.
     pub fn on_error(
         mut self,
         hook: impl FnMut(Error) -> Result<(), Error> + Send + Sync + 'static,
@@ -252,6 +252,14 @@ fn check(settings: &Settings, concurrency: usize) -> Result<(), Error> {
 
 fn panicked(panic: JoinError) -> Error {
     Error::Internal { task: "processor", cause: Cause::new(panic) }
+}
+
+fn go_on_if_passing(error: Error) -> Result<(), Error> {
+    if !passes(&error) {
+        return Err(error);
+    }
+    tracing::warn!(%error, "the processor goes on");
+    Ok(())
 }
 
 /// Whether the consumer gets over `error` without anybody's help.

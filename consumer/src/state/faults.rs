@@ -14,6 +14,9 @@ use crate::{cluster::NodeId, config::Settings, error::Error, reaction::Setback};
 /// Reports beyond this many are only traced, so an application that never polls costs no memory.
 const MAX_UNREAD: usize = 256;
 
+/// The application logs what `poll` returns. It may not be polling, so what waits this long is traced.
+const UNREAD_WARNING: Duration = Duration::from_secs(5);
+
 /// What is at fault. Each source is reported at most once an interval.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
@@ -46,6 +49,17 @@ struct Fault {
 pub(crate) struct Report {
     pub(crate) source: Option<Source>,
     pub(crate) error: Error,
+    /// When the timer first saw it unread.
+    seen: Option<Instant>,
+    warned: bool,
+}
+
+impl Report {
+    fn warn(&mut self) {
+        if !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!(error = %self.error, "no poll has returned this error");
+        }
+    }
 }
 
 /// Whoever retries something raises its fault at every failure, which is what repeats a report.
@@ -81,7 +95,7 @@ impl Faults {
         let due = ripe && reported.is_none_or(|at| now >= at + self.interval);
         if due {
             self.withdraw_report(&source);
-            self.push(Report { source: Some(source.clone()), error: error.clone() });
+            self.push(Some(source.clone()), error.clone());
         } else {
             tracing::debug!(%error, "will retry");
         }
@@ -93,15 +107,37 @@ impl Faults {
     /// Reports something that happened once.
     pub(crate) fn report(&mut self, error: Error) {
         self.raised += 1;
-        self.push(Report { source: None, error });
+        self.push(None, error);
     }
 
-    fn push(&mut self, report: Report) {
-        tracing::warn!(error = %report.error, "reporting to the application");
+    fn push(&mut self, source: Option<Source>, error: Error) {
+        tracing::debug!(%error, "reporting to the application");
+        let mut report = Report { source, error, seen: None, warned: false };
         self.reported += 1;
         if self.unread.len() < MAX_UNREAD {
             self.unread.push_back(report);
+        } else {
+            report.warn();
         }
+    }
+
+    /// Traces the reports that nobody comes for, and says when the next will be due.
+    pub(crate) fn warn_of_unread(&mut self, now: Instant) -> Option<Instant> {
+        // A lasting fault's report is replaced each interval.
+        let patience = UNREAD_WARNING.min(self.interval / 2);
+        let mut next = None;
+        for report in self.unread.iter_mut().filter(|report| !report.warned) {
+            match *report.seen.get_or_insert(now) + patience {
+                due if due <= now => report.warn(),
+                due => next = next.or(Some(due)),
+            }
+        }
+        next
+    }
+
+    /// No poll will come any more.
+    pub(crate) fn warn_of_all_unread(&mut self) {
+        self.unread.iter_mut().for_each(Report::warn);
     }
 
     /// The source works again. An unread report of a passing fault is no longer news.

@@ -139,10 +139,9 @@ impl State {
         match setback {
             Setback::Lasting(error) if error.is_fatal() => self.fail(error, now),
             _ => {
-                let lasting = matches!(setback, Setback::Lasting(_));
                 if self.faults.raise(source, setback, now) {
                     self.wake.poll = true;
-                    self.wake.control |= lasting;
+                    self.wake.control = true;
                 }
             }
         }
@@ -155,6 +154,7 @@ impl State {
     fn report(&mut self, error: Error) {
         self.faults.report(error);
         self.wake.poll = true;
+        self.wake.control = true;
     }
 
     /// The likeliest reason why a call timed out.
@@ -180,6 +180,7 @@ impl State {
     /// Forgets everything and commits nothing. Handles get [`Error::Closed`] from here on.
     pub(crate) fn close(&mut self) {
         self.closed = true;
+        self.faults.warn_of_all_unread();
         self.commits = CommitQueue::default();
         self.subscription = Subscription::None;
         self.lose_membership("the consumer was dropped");
@@ -204,6 +205,7 @@ impl State {
             self.advance_releases(now),
             self.auto_commit(now),
             self.expire_commits(now),
+            self.faults.warn_of_unread(now),
         ]
         .into_iter()
         .flatten()

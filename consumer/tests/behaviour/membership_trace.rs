@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use ottla_consumer::{ErrorCode, TopicPartition};
+use ottla_testkit::protocol::messages::OffsetCommitRequest;
 use tokio::time::sleep;
 use tracing::{
     Dispatch, Event, Level, Metadata, Subscriber,
@@ -135,4 +137,30 @@ async fn callback_left_suspended_for_five_seconds_is_warned_about(protocol: Prot
     trace.assert_told(&["WARN a rebalance callback has been suspended for 5s"]);
     sleep(secs(60)).await;
     trace.assert_told(&[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_a_warning_only_if_no_poll_returns_it() {
+    let trace = Trace::start();
+    let scene = Scene::new(Protocol::Cooperative, 1);
+    let mut a = scene.reader(scene.config("a").enable_auto_commit(false)).await;
+    scene.cluster.on::<OffsetCommitRequest>().always().fail(ErrorCode::GROUP_AUTHORIZATION_FAILED);
+    let offsets = [(TopicPartition::new("orders", 0), 1)];
+    trace.skip();
+
+    a.consumer.commit_offsets_nowait(offsets.clone()).unwrap();
+    poll_for([&mut a], 10).await;
+    assert_eq!(a.log.errors().len(), 1);
+    trace.assert_told(&[]);
+
+    a.consumer.commit_offsets_nowait(offsets.clone()).unwrap();
+    sleep(secs(60)).await;
+    trace.assert_told(&["WARN no poll has returned this error commit to group"]);
+
+    a.consumer.commit_offsets_nowait(offsets).unwrap();
+    sleep(secs(1)).await;
+    trace.assert_told(&[]);
+    drop(a);
+    let lines = trace.lines.0.lock().unwrap();
+    assert_eq!(lines.iter().filter(|line| line.starts_with("WARN no poll")).count(), 1);
 }
