@@ -96,6 +96,7 @@ impl Brokers {
             |name, partition_indexes| OffsetFetchRequestTopic {
                 name: name.to_owned(),
                 partition_indexes,
+                ..Default::default()
             },
         ));
         let group_id = self.shared.settings.group();
@@ -104,8 +105,13 @@ impl Brokers {
             topics: topics.clone(),
             ..Default::default()
         };
-        let request =
-            OffsetFetchRequest { group_id, topics, groups: vec![group], require_stable: true };
+        let request = OffsetFetchRequest {
+            group_id,
+            topics,
+            groups: vec![group],
+            require_stable: true,
+            ..Default::default()
+        };
 
         let mut coordinator = self.coordinator.lock().await;
         let mut reply = coordinator.call(&request, Duration::ZERO).await?;
@@ -142,6 +148,7 @@ impl Brokers {
                 partition_index: query.name.partition(),
                 current_leader_epoch: query.leader_epoch.unwrap_or(-1),
                 timestamp: query.what,
+                ..Default::default()
             };
             (&query.name, partition)
         });
@@ -151,7 +158,9 @@ impl Brokers {
             topics: by_topic(partitions, |name, partitions| ListOffsetsTopic {
                 name: name.to_owned(),
                 partitions,
+                ..Default::default()
             }),
+            ..Default::default()
         };
         let mut answers = Answers::new(ApiKey::ListOffsets);
         for topic in self.ask(node, &request).await?.topics {
@@ -183,6 +192,7 @@ impl Brokers {
                 partition: query.name.partition(),
                 current_leader_epoch: query.leader_epoch.unwrap_or(-1),
                 leader_epoch: query.what,
+                ..Default::default()
             };
             (&query.name, partition)
         });
@@ -191,7 +201,9 @@ impl Brokers {
             topics: by_topic(partitions, |name, partitions| OffsetForLeaderTopic {
                 topic: name.to_owned(),
                 partitions,
+                ..Default::default()
             }),
+            ..Default::default()
         };
         let mut answers = Answers::new(ApiKey::OffsetForLeaderEpoch);
         let topics = match self.ask(node, &request).await {

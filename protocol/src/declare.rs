@@ -1,5 +1,10 @@
 //! The macros that turn one declaration into a type, its decoder and its encoder.
 
+/// The type of a hidden last field, which makes literals and patterns end in `..`, so that adding a
+/// field breaks nobody. `#[non_exhaustive]` would forbid literals altogether.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct More;
+
 /// Declares structures of the wire format. Fields come in wire order:
 ///
 /// ```text
@@ -36,6 +41,8 @@ macro_rules! structures {
                 #[doc = concat!("\n\nVersions `", stringify!($tag_versions), "`, tagged.")]
                 $visibility $tag_field: $tag_type,
             )*)?
+            #[doc(hidden)]
+            $visibility _more: $crate::declare::More,
         }
 
         impl Default for $name {
@@ -43,6 +50,7 @@ macro_rules! structures {
                 Self {
                     $($field: structures!(@default $($default)?),)*
                     $($($tag_field: Default::default(),)*)?
+                    _more: $crate::declare::More,
                 }
             }
         }

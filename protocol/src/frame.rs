@@ -53,6 +53,7 @@ pub fn encode_request<R: Request>(
         api_version: version,
         correlation_id,
         client_id: client_id.map(str::to_owned),
+        ..Default::default()
     };
     with_length(out, |out| {
         header.write(out, HEADER)?;

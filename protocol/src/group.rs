@@ -18,7 +18,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::{
     DecodeError, EncodeError, TopicPartition,
-    declare::structures,
+    declare::{More, structures},
     error::Problem,
     wire::{self, Field, Format, Source},
 };
@@ -42,6 +42,8 @@ pub struct Subscription {
     pub generation_id: i32,
     /// Where the member runs. An empty rack is read as none. From version 3.
     pub rack_id: Option<String>,
+    #[doc(hidden)]
+    pub _more: More,
 }
 
 /// What the leader gives one member, sent in SyncGroup. Build it with `..Default::default()`.
@@ -53,6 +55,8 @@ pub struct Assignment {
     /// subscription's user data here, and a broker does not convert a group to KIP-848 while any
     /// assignment has some.
     pub user_data: Option<Bytes>,
+    #[doc(hidden)]
+    pub _more: More,
 }
 
 structures! {
@@ -94,6 +98,7 @@ impl From<SubscriptionPayload> for Subscription {
             owned_partitions: flatten(payload.owned_partitions),
             generation_id: payload.generation_id,
             rack_id: payload.rack_id.filter(|rack| !rack.is_empty()),
+            _more: More,
         }
     }
 }
@@ -125,6 +130,7 @@ impl Subscription {
             owned_partitions: by_topic(&self.owned_partitions),
             generation_id: self.generation_id,
             rack_id: self.rack_id.clone(),
+            ..Default::default()
         };
         write(&payload, version).map_err(|error| error.at("Subscription"))
     }
@@ -154,7 +160,11 @@ impl Assignment {
         }
         let (body, version) = split_version(bytes).map_err(|error| error.at("Assignment"))?;
         let (_, payload) = read::<AssignmentPayload>(&body, version)?;
-        Ok(Self { partitions: flatten(payload.partitions), user_data: payload.user_data })
+        Ok(Self {
+            partitions: flatten(payload.partitions),
+            user_data: payload.user_data,
+            ..Default::default()
+        })
     }
 
     /// Writes version 3.
@@ -167,6 +177,7 @@ impl Assignment {
         let payload = AssignmentPayload {
             partitions: by_topic(&self.partitions),
             user_data: self.user_data.clone(),
+            ..Default::default()
         };
         write(&payload, version).map_err(|error| error.at("Assignment"))
     }
@@ -194,7 +205,7 @@ fn write(payload: &impl Field, version: i16) -> Result<Bytes, EncodeError> {
 }
 
 fn flatten(topics: Vec<TopicEntry>) -> Vec<TopicPartition> {
-    let partitions = |TopicEntry { topic, partitions }| {
+    let partitions = |TopicEntry { topic, partitions, .. }| {
         let topic = Arc::<str>::from(topic);
         partitions.into_iter().map(move |partition| TopicPartition::new(topic.clone(), partition))
     };
@@ -207,6 +218,7 @@ fn by_topic(partitions: &[TopicPartition]) -> Vec<TopicEntry> {
     let entry = |run: &[&TopicPartition]| TopicEntry {
         topic: run[0].topic().to_owned(),
         partitions: run.iter().map(|partition| partition.partition()).collect(),
+        ..Default::default()
     };
     sorted.chunk_by(|a, b| a.topic() == b.topic()).map(entry).collect()
 }

@@ -134,7 +134,11 @@ impl Log {
         let Some(last) = span.batches.last() else { return Vec::new() };
         self.aborted_from(from)
             .filter(|aborted| aborted.first < last.end)
-            .map(|it| AbortedTransaction { producer_id: it.producer, first_offset: it.first })
+            .map(|it| AbortedTransaction {
+                producer_id: it.producer,
+                first_offset: it.first,
+                ..Default::default()
+            })
             .collect()
     }
 

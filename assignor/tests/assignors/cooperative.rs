@@ -114,6 +114,7 @@ fn from_the_wire(generation_id: i32, user_data: &'static [u8], assignor: &str) -
         owned_partitions: vec![tp("t", 0)],
         generation_id,
         rack_id: Some("x".into()),
+        ..Default::default()
     };
     Member::from_subscription("a", Some("i".into()), subscription, assignor)
 }

@@ -120,11 +120,13 @@ impl Session {
                 topic: name.to_owned(),
                 topic_id: self.topics.get(name).map(|(id, _)| *id).unwrap_or_default(),
                 partitions,
+                ..Default::default()
             }),
             forgotten_topics_data: by_topic(forgotten, |name, partitions| ForgottenTopic {
                 topic: name.to_owned(),
                 topic_id: partitions.first().map(|(id, _)| *id).unwrap_or_default(),
                 partitions: partitions.into_iter().map(|(_, index)| index).collect(),
+                ..Default::default()
             }),
             ..Default::default()
         };

@@ -116,12 +116,17 @@ impl Membership for Classic {
             return;
         }
         let member_id = std::mem::take(&mut self.member_id);
-        let member =
-            MemberIdentity { member_id: member_id.clone(), group_instance_id, reason: None };
+        let member = MemberIdentity {
+            member_id: member_id.clone(),
+            group_instance_id,
+            reason: None,
+            ..Default::default()
+        };
         let request = LeaveGroupRequest {
             group_id: self.shared.settings.group(),
             member_id,
             members: vec![member],
+            ..Default::default()
         };
         say_goodbye(&self.shared, &mut self.heart.coordinator, &request, |reply| reply.error_code)
             .await;
@@ -252,6 +257,7 @@ impl Classic {
             protocol_type: Some(PROTOCOL_TYPE.to_owned()),
             protocol_name: Some(name.clone()),
             assignments: plan.assignments,
+            ..Default::default()
         };
         self.second_heart.rest();
         let sync = self.heart.coordinator.call(&request, settings.max_poll_interval);
@@ -320,6 +326,7 @@ impl Classic {
             protocol_type: PROTOCOL_TYPE.to_owned(),
             protocols: self.protocols(&bid)?,
             reason: Some(reason.to_owned()),
+            ..Default::default()
         };
         loop {
             self.second_heart.rest();
@@ -352,9 +359,12 @@ impl Classic {
                     owned_partitions: bid.owned.as_slice().to_vec(),
                     generation_id: self.assigned_in,
                     rack_id: self.shared.settings.client_rack.clone(),
+                    ..Default::default()
                 });
             match subscription.and_then(|subscription| Ok(subscription.encode()?)) {
-                Ok(metadata) => Ok(JoinGroupRequestProtocol { name, metadata }),
+                Ok(metadata) => {
+                    Ok(JoinGroupRequestProtocol { name, metadata, ..Default::default() })
+                }
                 Err(cause) => Err(Setback::Lasting(leader::failure(&name, cause))),
             }
         };

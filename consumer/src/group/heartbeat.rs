@@ -71,6 +71,7 @@ impl Heart {
             generation_id: identity.generation,
             member_id: identity.member_id.clone(),
             group_instance_id: settings.group_instance_id.clone(),
+            ..Default::default()
         };
         loop {
             let asked = shared.until(|state| state.take_heartbeat_request().then_some(()));

@@ -185,10 +185,12 @@ fn encode(
         let assignment = Assignment {
             partitions: plan.partitions(member.id()).as_slice().to_vec(),
             user_data: plan.user_data(member.id()).map(|data| data.to_vec().into()),
+            ..Default::default()
         };
         Ok(SyncGroupRequestAssignment {
             member_id: member.id().to_owned(),
             assignment: assignment.encode()?,
+            ..Default::default()
         })
     };
     members.iter().map(encode_one).collect()

@@ -90,6 +90,7 @@ impl Target {
                 TopicPartitions {
                     topic_id: self.ids.get(name).copied().unwrap_or_default(),
                     partitions,
+                    ..Default::default()
                 }
             });
         if self.acknowledgement_is_due(state) {

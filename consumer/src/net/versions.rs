@@ -19,6 +19,7 @@ impl Versions {
         let request = ApiVersionsRequest {
             client_software_name: "ottla".into(),
             client_software_version: env!("CARGO_PKG_VERSION").replace('+', "-"),
+            ..Default::default()
         };
         let mut response = channel.call(&request, version).await?;
         if response.error_code == ErrorCode::UNSUPPORTED_VERSION {

@@ -44,6 +44,7 @@ fn request(shared: &Shared, batch: &CommitBatch) -> OffsetCommitRequest {
             committed_offset: offset.offset(),
             committed_leader_epoch: offset.leader_epoch().unwrap_or(-1),
             committed_metadata: Some(offset.metadata().to_owned()),
+            ..Default::default()
         };
         (name, partition)
     });
@@ -56,6 +57,8 @@ fn request(shared: &Shared, batch: &CommitBatch) -> OffsetCommitRequest {
         topics: by_topic(partitions, |name, partitions| OffsetCommitRequestTopic {
             name: name.to_owned(),
             partitions,
+            ..Default::default()
         }),
+        ..Default::default()
     }
 }

@@ -131,8 +131,9 @@ async fn repeated_assignment_is_acknowledged_without_a_callback() {
     let mut a = scene.reader(scene.config("a")).await;
     let topic_id = scene.cluster.topic_id(TOPIC).unwrap();
     heartbeats(&scene).rewrite(move |_, reply| {
-        let topic_partitions = vec![TopicPartitions { topic_id, partitions: vec![1, 0] }];
-        reply.assignment = Some(ConsumerGroupAssignment { topic_partitions });
+        let topic_partitions =
+            vec![TopicPartitions { topic_id, partitions: vec![1, 0], ..Default::default() }];
+        reply.assignment = Some(ConsumerGroupAssignment { topic_partitions, ..Default::default() });
     });
     let next = heartbeats(&scene).matching(|it| owned(it) == Some(2)).always().observe();
     poll_for([&mut a], 10).await;

@@ -1,8 +1,11 @@
 //! The requests that a consumer sends, and their responses.
 //!
 //! Fields have Kafka's names and defaults. **Build messages with `..Default::default()`** and
-//! match them with `..`: newer Kafka versions add fields, and only code written that way keeps
-//! compiling when this crate follows.
+//! match them with `..`: newer Kafka versions add fields, so a hidden one makes the compiler insist.
+//!
+//! ```compile_fail,E0063
+//! ottla_protocol::messages::SaslHandshakeRequest { mechanism: "PLAIN".into() };
+//! ```
 //!
 //! One type covers all versions of a message. Encoding leaves out, without complaint, the fields
 //! that the version lacks, so where a version replaced one field by another (names by ids, one key

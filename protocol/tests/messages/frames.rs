@@ -76,7 +76,7 @@ fn a_negative_throttle_time_is_none() {
 #[test]
 fn debug_hides_sasl_bytes() {
     let auth_bytes = Bytes::from("hunter2");
-    let request = SaslAuthenticateRequest { auth_bytes: auth_bytes.clone() };
+    let request = SaslAuthenticateRequest { auth_bytes: auth_bytes.clone(), ..Default::default() };
     let response = SaslAuthenticateResponse { auth_bytes, ..Default::default() };
     let shown = format!("{request:?} {response:#?}");
     assert_eq!((shown.matches("<redacted>").count(), shown.contains("hunter2")), (2, false));

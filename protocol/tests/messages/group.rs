@@ -18,6 +18,7 @@ fn subscription(version: i16) -> Subscription {
         owned_partitions: if version >= 1 { partitions() } else { Vec::new() },
         generation_id: if version >= 2 { 7 } else { -1 },
         rack_id: (version >= 3).then(|| "east".into()),
+        ..Default::default()
     }
 }
 
@@ -39,7 +40,11 @@ fn subscriptions_are_read_and_written_as_java_does() {
 
 #[test]
 fn assignments_are_read_and_written_as_java_does() {
-    let assignment = Assignment { partitions: partitions(), user_data: Some("data".into()) };
+    let assignment = Assignment {
+        partitions: partitions(),
+        user_data: Some("data".into()),
+        ..Default::default()
+    };
     for fixture in fixtures("Assignment") {
         assert_eq!(Assignment::decode(&fixture.bytes).as_ref(), Ok(&assignment));
         assert_eq!(assignment.encode_version(fixture.version), Ok(fixture.bytes));

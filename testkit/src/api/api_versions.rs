@@ -29,7 +29,7 @@ pub(crate) fn unsupported_api_versions(settings: &Settings) -> ApiVersionsRespon
 fn listing(settings: &Settings, error_code: ErrorCode, keys: &[ApiKey]) -> ApiVersionsResponse {
     let entry = |&key: &ApiKey| {
         let (min_version, max_version) = settings.versions(key)?.into_inner();
-        Some(ApiVersion { api_key: key.code(), min_version, max_version })
+        Some(ApiVersion { api_key: key.code(), min_version, max_version, ..Default::default() })
     };
     let api_keys = keys.iter().filter_map(entry).collect();
     ApiVersionsResponse { error_code, api_keys, ..Default::default() }

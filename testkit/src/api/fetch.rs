@@ -192,7 +192,11 @@ impl Fetch<'_> {
         let is_behind =
             matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH);
         let partition = self.find(state, wanted).ok()?;
-        let hint = LeaderIdAndEpoch { leader_id: partition.leader?, leader_epoch: partition.epoch };
+        let hint = LeaderIdAndEpoch {
+            leader_id: partition.leader?,
+            leader_epoch: partition.epoch,
+            ..Default::default()
+        };
         (is_behind && self.call.version >= 16).then_some(hint)
     }
 }
@@ -211,6 +215,7 @@ fn endpoints(state: &State, results: &[(Wanted, PartitionData)]) -> Vec<NodeEndp
             host: node.host.clone(),
             port: node.port.into(),
             rack: node.rack.clone(),
+            ..Default::default()
         })
         .collect()
 }
@@ -227,6 +232,7 @@ fn by_topic(results: Vec<(Wanted, PartitionData)>) -> Vec<FetchableTopicResponse
                 topic: topic.name,
                 topic_id: topic.id,
                 partitions: vec![data],
+                ..Default::default()
             }),
         }
     }

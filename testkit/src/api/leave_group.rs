@@ -17,6 +17,7 @@ impl Handler for LeaveGroupRequest {
                     member_id: member.member_id.clone(),
                     group_instance_id: member.group_instance_id.clone(),
                     error_code: code(&left),
+                    ..Default::default()
                 }
             };
             Ok(self.members.iter().map(leave).collect())

@@ -29,11 +29,13 @@ impl Handler for ListOffsetsRequest {
                 timestamp,
                 offset,
                 leader_epoch,
+                ..Default::default()
             }
         };
         let topics = self.topics.iter().map(|topic| ListOffsetsTopicResponse {
             name: topic.name.clone(),
             partitions: topic.partitions.iter().map(|asked| answer(&topic.name, asked)).collect(),
+            ..Default::default()
         });
         ListOffsetsResponse { topics: topics.collect(), ..Default::default() }
     }

@@ -30,6 +30,7 @@ impl Handler for MetadataRequest {
             host: node.host.clone(),
             port: node.port.into(),
             rack: node.rack.clone(),
+            ..Default::default()
         });
         MetadataResponse {
             brokers: brokers.collect(),
@@ -91,5 +92,6 @@ fn describe(state: &State, (index, partition): (i32, &Replicated)) -> MetadataRe
         replica_nodes: partition.replicas.clone(),
         isr_nodes,
         offline_replicas,
+        ..Default::default()
     }
 }

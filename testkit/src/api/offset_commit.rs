@@ -44,9 +44,14 @@ impl Handler for OffsetCommitRequest {
                     topic.partitions.iter().map(|offset| OffsetCommitResponsePartition {
                         partition_index: offset.partition_index,
                         error_code: code(&store(&topic.name, offset)),
+                        ..Default::default()
                     });
                 let partitions = partitions.collect();
-                OffsetCommitResponseTopic { name: topic.name.clone(), partitions }
+                OffsetCommitResponseTopic {
+                    name: topic.name.clone(),
+                    partitions,
+                    ..Default::default()
+                }
             });
             OffsetCommitResponse { topics: topics.collect(), ..Default::default() }
         })

@@ -15,7 +15,12 @@ impl Handler for OffsetFetchRequest {
         let mut answer = |asked: &OffsetFetchRequestGroup| {
             let topics = offsets(&mut state, call, asked, self.require_stable);
             let (group_id, error_code) = (asked.group_id.clone(), code(&topics));
-            OffsetFetchResponseGroup { group_id, error_code, topics: topics.unwrap_or_default() }
+            OffsetFetchResponseGroup {
+                group_id,
+                error_code,
+                topics: topics.unwrap_or_default(),
+                ..Default::default()
+            }
         };
         if call.version >= 8 {
             let groups = self.groups.iter().map(answer).collect();
@@ -65,12 +70,15 @@ fn offsets(
             committed_leader_epoch: commit.map_or(-1, |commit| commit.leader_epoch),
             metadata: Some(commit.map(|commit| commit.metadata.clone()).unwrap_or_default()),
             error_code: code(&found),
+            ..Default::default()
         }
     };
-    let topics = topics.into_iter().map(|OffsetFetchRequestTopic { name, partition_indexes }| {
-        let partitions = partition_indexes.into_iter().map(|index| answer(&name, index)).collect();
-        OffsetFetchResponseTopic { name, partitions }
-    });
+    let topics =
+        topics.into_iter().map(|OffsetFetchRequestTopic { name, partition_indexes, .. }| {
+            let partitions =
+                partition_indexes.into_iter().map(|index| answer(&name, index)).collect();
+            OffsetFetchResponseTopic { name, partitions, ..Default::default() }
+        });
     Ok(topics.collect())
 }
 
@@ -88,6 +96,7 @@ fn committed_topics(group: &GroupState) -> Vec<OffsetFetchRequestTopic> {
     let topic = |run: &[&TopicPartition]| OffsetFetchRequestTopic {
         name: run[0].topic().to_owned(),
         partition_indexes: run.iter().map(|partition| partition.partition()).collect(),
+        ..Default::default()
     };
     partitions.chunk_by(|a, b| a.topic() == b.topic()).map(topic).collect()
 }

@@ -13,11 +13,18 @@ impl Handler for OffsetForLeaderEpochRequest {
             let end = led.ok().and_then(|led| led.log.end_of_epoch(asked.leader_epoch));
             let (leader_epoch, end_offset) = end.unwrap_or((-1, -1));
             let error_code = code(&led);
-            EpochEndOffset { error_code, partition: asked.partition, leader_epoch, end_offset }
+            EpochEndOffset {
+                error_code,
+                partition: asked.partition,
+                leader_epoch,
+                end_offset,
+                ..Default::default()
+            }
         };
         let topics = self.topics.iter().map(|topic| OffsetForLeaderTopicResult {
             topic: topic.topic.clone(),
             partitions: topic.partitions.iter().map(|asked| answer(&topic.topic, asked)).collect(),
+            ..Default::default()
         });
         OffsetForLeaderEpochResponse { topics: topics.collect(), ..Default::default() }
     }

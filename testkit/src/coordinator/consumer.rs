@@ -209,8 +209,10 @@ impl ConsumerGroup {
         Ok(ConsumerGroupHeartbeatResponse {
             member_epoch: holding.epoch,
             heartbeat_interval_ms: interval.as_millis().try_into().unwrap_or(i32::MAX),
-            assignment: (has_news || is_full)
-                .then(|| ConsumerGroupAssignment { topic_partitions: holding.assignment() }),
+            assignment: (has_news || is_full).then(|| ConsumerGroupAssignment {
+                topic_partitions: holding.assignment(),
+                ..Default::default()
+            }),
             ..response
         })
     }

@@ -79,6 +79,7 @@ impl Holding {
         let topic = |run: &[&Slot]| TopicPartitions {
             topic_id: run[0].0,
             partitions: run.iter().map(|(_, index)| *index).collect(),
+            ..Default::default()
         };
         slots.chunk_by(|a, b| a.0 == b.0).map(topic).collect()
     }

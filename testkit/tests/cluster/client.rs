@@ -76,7 +76,11 @@ impl Client {
     }
 
     pub(crate) async fn topic(&mut self, name: &str) -> MetadataResponseTopic {
-        let topic = MetadataRequestTopic { name: Some(name.into()), topic_id: TopicId::ZERO };
+        let topic = MetadataRequestTopic {
+            name: Some(name.into()),
+            topic_id: TopicId::ZERO,
+            ..Default::default()
+        };
         let request = MetadataRequest { topics: Some(vec![topic]), ..Default::default() };
         self.send(&request).await.topics.remove(0)
     }
@@ -112,15 +116,20 @@ impl Client {
         isolation_level: i8,
     ) -> ListOffsetsPartitionResponse {
         let partitions = vec![ListOffsetsPartition { timestamp, ..Default::default() }];
-        let topics = vec![ListOffsetsTopic { name: topic.into(), partitions }];
-        let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics };
+        let topics =
+            vec![ListOffsetsTopic { name: topic.into(), partitions, ..Default::default() }];
+        let request =
+            ListOffsetsRequest { replica_id: -1, isolation_level, topics, ..Default::default() };
         self.send(&request).await.topics.remove(0).partitions.remove(0)
     }
 
     pub(crate) async fn end_of_epoch(&mut self, topic: &str, leader_epoch: i32) -> (i32, i64) {
         let partitions = vec![OffsetForLeaderPartition { leader_epoch, ..Default::default() }];
-        let topics = vec![OffsetForLeaderTopic { topic: topic.into(), partitions }];
-        let response = self.send(&OffsetForLeaderEpochRequest { replica_id: -1, topics }).await;
+        let topics =
+            vec![OffsetForLeaderTopic { topic: topic.into(), partitions, ..Default::default() }];
+        let response = self
+            .send(&OffsetForLeaderEpochRequest { replica_id: -1, topics, ..Default::default() })
+            .await;
         let end = &response.topics[0].partitions[0];
         assert_eq!(end.error_code, ErrorCode::NONE);
         (end.leader_epoch, end.end_offset)
@@ -172,14 +181,21 @@ pub(crate) fn commit(
         group_id: group.into(),
         member_id: member.0.into(),
         generation_id_or_member_epoch: member.1,
-        topics: vec![OffsetCommitRequestTopic { name: topic.into(), partitions: vec![offset] }],
+        topics: vec![OffsetCommitRequestTopic {
+            name: topic.into(),
+            partitions: vec![offset],
+            ..Default::default()
+        }],
         ..Default::default()
     }
 }
 
 pub(crate) fn offset_fetch(group: &str, topic: &str) -> OffsetFetchRequest {
-    let topics =
-        Some(vec![OffsetFetchRequestTopic { name: topic.into(), partition_indexes: vec![0] }]);
+    let topics = Some(vec![OffsetFetchRequestTopic {
+        name: topic.into(),
+        partition_indexes: vec![0],
+        ..Default::default()
+    }]);
     let group = OffsetFetchRequestGroup { group_id: group.into(), topics, ..Default::default() };
     OffsetFetchRequest { groups: vec![group], require_stable: true, ..Default::default() }
 }

@@ -25,7 +25,8 @@ async fn the_test_sees_members_and_commits() {
     let id = a.join().await.member_id;
     assert!(!group.is_stable());
     let partitions = vec![TopicPartition::new("t", 0)];
-    let share = Assignment { partitions: partitions.clone(), user_data: None };
+    let share =
+        Assignment { partitions: partitions.clone(), user_data: None, ..Default::default() };
     a.sync(&[(&id, share.encode().unwrap())]).await;
     a.client.commit(&commit("g", (&id, 1), "t", 0)).await;
     group.set_committed("t", 0, 2);
@@ -64,8 +65,12 @@ async fn a_new_coordinator_knows_the_last_complete_generation() {
     group.move_coordinator(1);
     assert_eq!(b.client.finish::<JoinGroupRequest>().await.error_code, ErrorCode::NOT_COORDINATOR);
     assert_eq!(a.heartbeat().await, ErrorCode::NOT_COORDINATOR);
-    let find =
-        FindCoordinatorRequest { key: "g".into(), coordinator_keys: vec!["g".into()], key_type: 0 };
+    let find = FindCoordinatorRequest {
+        key: "g".into(),
+        coordinator_keys: vec!["g".into()],
+        key_type: 0,
+        ..Default::default()
+    };
     assert_eq!(a.client.send(&find).await.coordinators[0].node_id, 1);
     assert_eq!(a.client.send_in(3, &find).await.node_id, 1);
     a.client = connect(&cluster, 1).await;

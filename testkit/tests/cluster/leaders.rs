@@ -22,7 +22,10 @@ async fn a_moved_leader_ends_a_waiting_fetch_with_a_hint() {
     assert_eq!(format!("{host}:{port}"), cluster.broker(1).address());
     let data = partitions(response).remove(0);
     assert_eq!(data.error_code, ErrorCode::FENCED_LEADER_EPOCH);
-    assert_eq!(data.current_leader, LeaderIdAndEpoch { leader_id: 1, leader_epoch: 1 });
+    assert_eq!(
+        data.current_leader,
+        LeaderIdAndEpoch { leader_id: 1, leader_epoch: 1, ..Default::default() }
+    );
 }
 
 #[tokio::test(start_paused = true)]

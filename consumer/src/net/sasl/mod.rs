@@ -145,7 +145,8 @@ async fn handshake(
     mechanism: String,
 ) -> Result<(ErrorCode, String), Error> {
     let version = versions.highest(ApiKey::SaslHandshake, &channel.broker)?;
-    let mut response = channel.call(&SaslHandshakeRequest { mechanism }, version).await?;
+    let mut response =
+        channel.call(&SaslHandshakeRequest { mechanism, ..Default::default() }, version).await?;
     response.mechanisms.sort();
     let offered = match &response.mechanisms[..] {
         [only] if only == "GSSAPI" => "GSSAPI (Kerberos), which is not supported here".into(),
@@ -170,7 +171,10 @@ struct Exchange<'a> {
 
 impl Exchange<'_> {
     async fn step(&mut self, message: &str) -> Result<SaslAuthenticateResponse, Error> {
-        let request = SaslAuthenticateRequest { auth_bytes: Bytes::from(message.to_owned()) };
+        let request = SaslAuthenticateRequest {
+            auth_bytes: Bytes::from(message.to_owned()),
+            ..Default::default()
+        };
         self.sent_at = Instant::now();
         let response = self.channel.call(&request, self.version).await?;
         match (response.error_code, response.error_message.as_deref()) {

@@ -31,7 +31,7 @@ fn bearer(token: &str) -> String {
 impl Peer {
     async fn handshake(&mut self, error_code: ErrorCode) -> String {
         let mechanisms = vec!["SCRAM-SHA-512".into(), "OAUTHBEARER".into()];
-        let response = SaslHandshakeResponse { error_code, mechanisms };
+        let response = SaslHandshakeResponse { error_code, mechanisms, ..Default::default() };
         self.answer::<SaslHandshakeRequest>(response).await.request.mechanism
     }
 

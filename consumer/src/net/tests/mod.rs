@@ -88,7 +88,7 @@ impl Listener {
 }
 
 fn api(key: ApiKey, min_version: i16, max_version: i16) -> ApiVersion {
-    ApiVersion { api_key: key.code(), min_version, max_version }
+    ApiVersion { api_key: key.code(), min_version, max_version, ..Default::default() }
 }
 
 fn versions() -> ApiVersionsResponse {

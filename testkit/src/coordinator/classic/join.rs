@@ -217,6 +217,7 @@ impl ClassicGroup {
             member_id: id.clone(),
             group_instance_id: member.instance_id.clone(),
             metadata: member.metadata(protocol).cloned().unwrap_or_default(),
+            ..Default::default()
         });
         JoinGroupResponse {
             generation_id: self.roster.generation,

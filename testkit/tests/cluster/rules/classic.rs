@@ -15,8 +15,11 @@ pub(crate) struct Member {
 fn protocols(names: &[&str]) -> Vec<JoinGroupRequestProtocol> {
     let metadata =
         Subscription { topics: vec!["t".into()], ..Default::default() }.encode().unwrap();
-    let offer =
-        |name: &&str| JoinGroupRequestProtocol { name: (*name).into(), metadata: metadata.clone() };
+    let offer = |name: &&str| JoinGroupRequestProtocol {
+        name: (*name).into(),
+        metadata: metadata.clone(),
+        ..Default::default()
+    };
     names.iter().map(offer).collect()
 }
 
@@ -65,6 +68,7 @@ impl Member {
         let share = |(id, assignment): &(&str, Bytes)| SyncGroupRequestAssignment {
             member_id: (*id).into(),
             assignment: assignment.clone(),
+            ..Default::default()
         };
         SyncGroupRequest {
             group_id: self.join.group_id.clone(),
@@ -74,6 +78,7 @@ impl Member {
             protocol_type: Some("consumer".into()),
             protocol_name: Some("range".into()),
             assignments: shares.iter().map(share).collect(),
+            ..Default::default()
         }
     }
 
@@ -86,7 +91,13 @@ impl Member {
     fn heartbeat_request(&self) -> HeartbeatRequest {
         let SyncGroupRequest { group_id, generation_id, member_id, group_instance_id, .. } =
             self.sync_request(&[]);
-        HeartbeatRequest { group_id, generation_id, member_id, group_instance_id }
+        HeartbeatRequest {
+            group_id,
+            generation_id,
+            member_id,
+            group_instance_id,
+            ..Default::default()
+        }
     }
 
     pub(crate) async fn heartbeat(&mut self) -> ErrorCode {

@@ -18,6 +18,7 @@ async fn api_versions_checks_the_software_name_and_its_own_version() {
     let named = |name: &str| ApiVersionsRequest {
         client_software_name: name.into(),
         client_software_version: "1.0".into(),
+        ..Default::default()
     };
     let response = client.send(&named("ottla")).await;
     for &key in ApiKey::ALL {
@@ -38,7 +39,7 @@ async fn too_high_a_version_closes_the_connection() {
 #[tokio::test]
 async fn sasl_is_out_of_place_on_a_plain_listener() {
     let stage = Stage::new(1).await;
-    let request = SaslHandshakeRequest { mechanism: "PLAIN".into() };
+    let request = SaslHandshakeRequest { mechanism: "PLAIN".into(), ..Default::default() };
     assert_eq!(stage.client().await.send(&request).await.error_code, ErrorCode::ILLEGAL_SASL_STATE);
 }
 
@@ -53,7 +54,7 @@ async fn metadata_finds_topics_by_name_and_by_id() {
     assert!(client.send(&MetadataRequest::default()).await.topics.is_empty());
 
     let by_id = |topic_id| MetadataRequest {
-        topics: Some(vec![MetadataRequestTopic { topic_id, name: None }]),
+        topics: Some(vec![MetadataRequestTopic { topic_id, name: None, ..Default::default() }]),
         ..Default::default()
     };
     assert_eq!(client.send(&by_id(topic.topic_id)).await.topics[0].name, Some(stage.topic));
@@ -92,10 +93,17 @@ async fn a_lookup_that_is_repeated_or_too_new_for_its_version_is_refused() {
             let partitions = asked.iter().map(|&(partition_index, timestamp)| {
                 ListOffsetsPartition { partition_index, timestamp, ..Default::default() }
             });
-            let topic =
-                ListOffsetsTopic { name: stage.topic.clone(), partitions: partitions.collect() };
-            let request =
-                ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics: vec![topic] };
+            let topic = ListOffsetsTopic {
+                name: stage.topic.clone(),
+                partitions: partitions.collect(),
+                ..Default::default()
+            };
+            let request = ListOffsetsRequest {
+                replica_id: -1,
+                isolation_level: 0,
+                topics: vec![topic],
+                ..Default::default()
+            };
             let found = client.send_in(version, &request).await.topics.remove(0).partitions;
             let found = found.iter().map(|it| (it.partition_index, it.error_code));
             Vec::from_iter(BTreeMap::from_iter(found).into_values())
