@@ -12,7 +12,7 @@ use ottla_protocol::records::{
 use crate::support::*;
 
 fn fixture(name: &str) -> Vec<u8> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../interop/fixtures/records").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/records/fixtures").join(name);
     std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 

@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::config::{foreign, settings::TABLE};
 
-fn manual() -> String {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
-    std::fs::read_to_string(path).unwrap()
-}
+/// A link to the page in `docs/`, which packaging replaces with a copy.
+const MANUAL: &str = include_str!("configuration.md");
 
 fn code_spans(text: &str) -> Vec<&str> {
     text.split('`').skip(1).step_by(2).collect()
@@ -16,8 +14,7 @@ fn code_spans(text: &str) -> Vec<&str> {
 
 #[test]
 fn the_manual_lists_each_setting_with_its_names_method_and_default() {
-    let manual = manual();
-    let (_, reference) = manual.split_once("\n## Settings\n").unwrap();
+    let (_, reference) = MANUAL.split_once("\n## Settings\n").unwrap();
     let rows = reference.lines().filter(|line| line.starts_with("| `"));
     let documented: Vec<_> = rows
         .map(|row| {
@@ -37,9 +34,8 @@ fn the_manual_lists_each_setting_with_its_names_method_and_default() {
 
 #[test]
 fn the_manual_lists_each_key_that_is_refused() {
-    let manual = manual();
     for guarded in foreign::GUARDED {
-        assert!(manual.contains(&format!("`{}`", guarded.key)), "{}", guarded.key);
+        assert!(MANUAL.contains(&format!("`{}`", guarded.key)), "{}", guarded.key);
     }
 }
 
