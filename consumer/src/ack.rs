@@ -58,11 +58,15 @@ pub(crate) struct Inbox {
     /// Somebody waits for an outcome. The one worker that clears this rings the bell.
     watched: AtomicBool,
     bell: Notify,
+    dropped: AtomicBool,
 }
 
 impl Inbox {
     fn push(&self, outcome: Outcome) {
         self.outcomes.push(outcome);
+        if !outcome.finished {
+            self.dropped.store(true, Ordering::Release);
+        }
         // Pairs with the fence in `watch`: either we see the flag, or the watcher sees the outcome.
         fence(Ordering::SeqCst);
         let watched = || self.watched.swap(false, Ordering::Relaxed);
@@ -73,6 +77,12 @@ impl Inbox {
 
     pub(crate) fn pop(&self) -> Option<Outcome> {
         self.outcomes.pop()
+    }
+
+    /// Whether an ack was dropped unfinished since the last call.
+    #[inline]
+    pub(crate) fn take_dropped(&self) -> bool {
+        self.dropped.load(Ordering::Relaxed) && self.dropped.swap(false, Ordering::Acquire)
     }
 
     /// Makes [`rung`](Self::rung) return once there is an unread outcome.

@@ -147,7 +147,7 @@ impl Consumer {
             return Ok(Attempt::Yield);
         }
         state.polled(now);
-        state.settle_acks(now);
+        state.settle_for_haul(limit, now);
 
         let next_listener = self.next_listener.get_mut().unwrap_or_else(PoisonError::into_inner);
         if let Some(listener) = next_listener.take_if(|_| !state.has_announced()) {

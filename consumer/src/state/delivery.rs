@@ -22,6 +22,9 @@ use crate::{
 
 /// How many partitions ahead of `poll` a decoding task looks for work.
 const LOOKAHEAD: usize = 64;
+/// Calls that take one record apply acks only this often, since a lone ack costs several times as
+/// much. Commits and figures apply them first.
+const SETTLE_EVERY: u64 = 64;
 const STALL_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
@@ -259,6 +262,18 @@ impl State {
     pub(crate) fn settle_acks(&mut self, now: Instant) {
         if !self.ledgers.is_empty() {
             self.read_inbox(now);
+        }
+    }
+
+    /// Applies acks before up to `limit` records are taken, if that may change the outcome.
+    #[inline]
+    pub(crate) fn settle_for_haul(&mut self, limit: usize, now: Instant) {
+        if limit > 1
+            || self.delivery.count.is_multiple_of(SETTLE_EVERY)
+            || !self.ledgers.has_room_for_all()
+            || self.ledgers.inbox.take_dropped()
+        {
+            self.settle_acks(now);
         }
     }
 

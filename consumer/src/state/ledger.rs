@@ -46,6 +46,8 @@ pub(crate) struct Ledger {
     dropped: usize,
     /// The lowest unfinished offset, and since when it is known to be that.
     blocker: Option<(i64, Instant)>,
+    /// Its share of the bound.
+    usage: Usage,
 }
 
 impl Ledger {
@@ -75,10 +77,17 @@ impl Ledger {
     }
 
     pub(crate) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Brings its share up to date, and `total` with it.
+    fn recount(&mut self, total: &mut Usage) {
         // Finished records behind an unfinished one still take room in the queue.
         let span = self.first_unfinished().map_or(0, |first| self.end.abs_diff(first));
         let words = usize::try_from(span.div_ceil(64)).unwrap_or(usize::MAX).min(self.queue.len());
-        Usage { records: self.queue.unacked_count(), bytes: self.pinned_bytes + words * 24 }
+        let usage =
+            Usage { records: self.queue.unacked_count(), bytes: self.pinned_bytes + words * 24 };
+        total.replace(std::mem::replace(&mut self.usage, usage), usage);
     }
 
     fn register(&mut self, run: &Run, now: Instant) {
@@ -152,6 +161,12 @@ impl Ledgers {
         self.used.records >= self.limit.records
     }
 
+    /// Whether every partition has room for a record, with no more acks than are settled.
+    #[inline]
+    pub(crate) fn has_room_for_all(&self) -> bool {
+        self.used.records < self.limit.records / 2 && self.used.bytes < self.limit.bytes / 2
+    }
+
     /// How many more records a partition may be given, starting at `position`.
     ///
     /// A partition may hold no more than what stays free. So one alone gets half, two get a third
@@ -187,10 +202,10 @@ impl Ledgers {
             pinned_bytes: 0,
             dropped: 0,
             blocker: None,
+            usage: Usage::default(),
         });
-        let before = ledger.usage();
         ledger.register(run, now);
-        self.used.replace(before, ledger.usage());
+        ledger.recount(&mut self.used);
         Arc::clone(&ledger.lease)
     }
 
@@ -203,7 +218,6 @@ impl Ledgers {
                 next = self.inbox.pop();
                 continue;
             };
-            let before = ledger.usage();
             while let Some(outcome) = next.filter(|outcome| outcome.lease == lease) {
                 if outcome.finished {
                     ledger.finish(outcome.offset);
@@ -216,7 +230,7 @@ impl Ledgers {
                 next = self.inbox.pop();
             }
             ledger.queue.pop_offset_to_commit();
-            self.used.replace(before, ledger.usage());
+            ledger.recount(&mut self.used);
         }
         dropped
     }

@@ -72,7 +72,10 @@ impl State {
     /// The look-ups to start now. If there are none, when to ask again at the latest.
     pub(crate) fn due_lookups(&mut self, now: Instant) -> Result<Due, Option<Instant>> {
         let (mut due, mut retry_at) = (Due::default(), None);
-        for name in self.unresolved.clone() {
+        let is_asked = |name| self.partitions.get(name).is_some_and(|p| p.lookup_in_flight);
+        let unasked: Vec<_> =
+            self.unresolved.iter().filter(|name| !is_asked(*name)).cloned().collect();
+        for name in unasked {
             self.skip_needless_lookup(&name, now);
             let partition = self.partitions.get_mut(&name);
             let Some((lookup, partition)) = partition.and_then(|p| Some((p.lookup?, p))) else {
@@ -83,7 +86,7 @@ impl State {
                 retry_at = retry_at.into_iter().chain(partition.retry_at).min();
                 continue;
             }
-            if partition.lookup_in_flight || !partition.is_assigned() {
+            if !partition.is_assigned() {
                 continue;
             }
             match (lookup, partition.route.leader.node, epoch_to_check(partition)) {
@@ -110,7 +113,7 @@ impl State {
     /// Settles what needs no broker, and holds back what a stale leader would answer wrongly.
     fn skip_needless_lookup(&mut self, name: &TopicPartition, now: Instant) {
         let Some(partition) = self.partitions.get_mut(name) else { return };
-        if partition.lookup_in_flight || partition.is_backing_off(now) {
+        if partition.is_backing_off(now) {
             return;
         }
         let route = partition.route;
