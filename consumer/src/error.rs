@@ -144,7 +144,13 @@ pub enum Error {
     },
 
     /// A call named a partition that this consumer does not have. It changed nothing.
-    #[error("partition {partition} is not assigned to this consumer")]
+    ///
+    /// A member gets its partitions only inside `poll`. To seek as they arrive, use
+    /// [`on_partitions_assigned`](crate::RebalanceListener::on_partitions_assigned).
+    #[error(
+        "partition {partition} is not assigned to this consumer; a member gains and loses \
+         partitions in `poll`, where a listener can act on them"
+    )]
     #[non_exhaustive]
     NotAssigned {
         /// The first such partition.

@@ -51,6 +51,11 @@
 //!
 //! `poll` is cancel-safe, so it belongs in `select!` and under `tokio::time::timeout`. A rebalance
 //! callback that is cut off is suspended, not abandoned; see [`Consumer::finish_rebalance`].
+//!
+//! # Features
+//!
+//! `gzip`, `snappy`, `lz4`, `zstd` and `tls` are on by default, and only the last two compile C.
+//! `keystores` adds JKS, PKCS#12 and encrypted keys, and `metrics` reports through that facade.
 
 mod ack;
 mod address;

@@ -9,7 +9,7 @@ impl Consumer {
     /// Gives up every partition, as a revoke does, and leaves the group. It also undoes
     /// [`assign`](Self::assign). **It marks no record done.**
     ///
-    /// If it is cancelled or passes `default.api.timeout.ms`, the next call goes on with it.
+    /// Cancel-safe: if it is cancelled or passes `default.api.timeout.ms`, the next call goes on with it.
     pub async fn unsubscribe(&self) -> Result<(), Error> {
         let shared = self.shared();
         let mut callbacks = self.callbacks.lock().await;
@@ -31,7 +31,7 @@ impl Consumer {
     /// **It marks no record done**, so the records of the last `poll` are delivered again unless
     /// [`commit`](Self::commit) came first. That is what makes it safe after a handler has failed.
     ///
-    /// Cancelling it drops the consumer, and nothing more is committed.
+    /// Not cancel-safe: cancelling it drops the consumer, and nothing more is committed.
     pub async fn close(self) -> Result<(), Error> {
         let now = Instant::now();
         let drain_limit = now + self.shared().settings.close_timeout * 2 / 3;
@@ -41,7 +41,7 @@ impl Consumer {
 
     /// Leaves the group and commits nothing. The listener is told that its partitions are lost.
     ///
-    /// Cancelling it drops the consumer.
+    /// Not cancel-safe: cancelling it drops the consumer.
     pub async fn close_without_commit(self) -> Result<(), Error> {
         self.shared().lock().abandon(Instant::now());
         self.finish_closing("close_without_commit").await

@@ -139,6 +139,15 @@ impl Consumer {
     /// keeps its position, and a new one starts at the commit of the `group.id`, if there is both,
     /// or else by `auto.offset.reset`. With auto-commit on, what is done in the partitions that go
     /// is committed; their acks are not waited for.
+    ///
+    /// ```
+    /// # use ottla_consumer::{Consumer, Error, TopicPartition};
+    /// # async fn run(consumer: Consumer) -> Result<(), Error> {
+    /// consumer.assign(consumer.partitions_for("orders").await?)?;
+    /// consumer.assign([(TopicPartition::new("orders", 3), 1200)])?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn assign(
         &self,
         partitions: impl IntoIterator<Item: Into<PartitionStart>>,

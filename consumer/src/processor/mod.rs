@@ -94,7 +94,8 @@ where
     F: Future<Output = Result<(), BoxError>> + Send + 'static,
 {
     /// A processor that runs 16 handlers at a time, ordered by key. A record is finished when its
-    /// handler returns `Ok`.
+    /// handler returns `Ok`. For a function with another error type, such as anyhow's, write
+    /// `async move { Ok(handle(record).await?) }`.
     pub fn new(handler: H) -> Self {
         Self {
             work: Work { handler, retry: Retry::default(), on_failure: None },
@@ -182,7 +183,8 @@ where
     /// has finished is committed, and those that still run are cancelled. It returns the first
     /// failure. A member with `enable.auto.commit=false` is refused, as nothing would be committed.
     ///
-    /// Cancelling it cancels the handlers and drops the consumer, and nothing more is committed.
+    /// Not cancel-safe: cancelling it cancels the handlers and drops the consumer, and nothing more
+    /// is committed.
     pub async fn run(self, mut consumer: Consumer, shutdown: impl Future) -> Result<(), Error> {
         let Self { work, concurrency, order, mut on_error } = self;
         let settings = Arc::clone(&consumer.shared().settings);
