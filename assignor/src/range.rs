@@ -158,7 +158,9 @@ impl<'a> Cut<'a> {
                 .filter(|rack| topics.iter().all(|topic| topic.has_replica_on(partition, rack)));
             let seats = racks.map(Some).chain([None]).filter_map(|rack| {
                 let queue = queues.get_mut(&rack)?;
-                while queue.pop_front_if(|&mut seat| !self.has_room(seat)).is_some() {}
+                while queue.front().is_some_and(|&seat| !self.has_room(seat)) {
+                    queue.pop_front();
+                }
                 queue.front().copied()
             });
             if let Some(seat) = seats.min() {

@@ -36,7 +36,8 @@ fn deque_and_heap(received: &[i64], acks: &[i64]) -> Option<i64> {
         for &offset in acks {
             acked.push(Reverse(offset));
         }
-        while let Some(offset) = waiting.pop_front_if(|o| acked.peek() == Some(&Reverse(*o))) {
+        while let Some(&offset) = waiting.front().filter(|&&o| acked.peek() == Some(&Reverse(o))) {
+            waiting.pop_front();
             acked.pop();
             commit = Some(offset + 1);
         }

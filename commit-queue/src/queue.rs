@@ -214,9 +214,10 @@ impl UnorderedOffsetCommitQueue {
     }
 
     fn retire_finished_blocks(&mut self) {
-        while let Some(block) = self.blocks.pop_front_if(|block| block.unacked == 0) {
+        while let Some(block) = self.blocks.front().filter(|block| block.unacked == 0) {
             self.ready += block.received.count_ones() as usize;
             self.ready_end = block.end_of(block.received);
+            self.blocks.pop_front();
         }
     }
 
