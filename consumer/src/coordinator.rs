@@ -18,7 +18,8 @@ pub(crate) struct Coordinator {
     shared: Arc<Shared>,
     link: Link,
     address: Option<BrokerAddress>,
-    /// Picks the broker to ask. It moves on when one gives no answer.
+    /// Picks the broker to ask. Each look-up goes to the next, since one that is cut off from the
+    /// controller names the same wrong coordinator for ever.
     turn: usize,
     /// A request that the broker may hold for long was abandoned, and blocks the connection.
     blocked: bool,
@@ -64,7 +65,6 @@ impl Coordinator {
         if let Ok(reply) = timeout(limit, self.call(request, Duration::ZERO)).await {
             return reply;
         }
-        self.turn += 1;
         let broker = self.describe();
         Err(self
             .lose(Error::connection(broker, format!("no response to {} within {limit:?}", R::KEY))))
@@ -108,13 +108,14 @@ impl Coordinator {
         if let Some(address) = &self.address {
             return Ok(address.clone());
         }
-        let found = self.find().await.inspect_err(|_| self.turn += 1)?;
+        let found = self.find().await?;
         tracing::debug!(coordinator = %found, "found the group's coordinator");
         Ok(self.address.insert(found).clone())
     }
 
     async fn find(&mut self) -> Result<BrokerAddress, Setback> {
         let turn = self.turn;
+        self.turn += 1;
         let broker = (self.shared)
             .until(|state| {
                 let brokers = &state.cluster.brokers;

@@ -15,6 +15,7 @@ under_each_protocol! {
     members_come_and_go_under_traffic,
     member_follows_its_coordinator,
     member_outlives_its_coordinator,
+    broker_that_names_the_wrong_coordinator_is_not_the_only_one_asked,
     zombie_stops_delivering_and_commits_nothing,
     late_heartbeat_reply_does_not_prolong_a_zombie,
     commit_is_the_first_to_learn_of_an_eviction,
@@ -69,6 +70,23 @@ async fn member_follows_its_coordinator(protocol: Protocol) {
     a.consumer.commit().await.unwrap();
     assert_eq!(a.consumer.group_metadata(), before);
     assert!(a.log.notices().is_empty());
+}
+
+async fn broker_that_names_the_wrong_coordinator_is_not_the_only_one_asked(protocol: Protocol) {
+    for stale in 0..3 {
+        let scene = Scene::new(protocol, 1);
+        scene.group.move_coordinator((stale + 1) % 3);
+        let address = scene.cluster.broker(stale).address();
+        let look_ups = scene.cluster.on::<FindCoordinatorRequest>().broker(stale).always();
+        look_ups.rewrite(move |_, reply| {
+            let (host, port) = address.split_once(':').unwrap();
+            let found = &mut reply.coordinators[0];
+            (found.node_id, found.host, found.port) = (stale, host.into(), port.parse().unwrap());
+        });
+        let mut a = scene.reader(scene.config("a")).await;
+        a.consumer.commit().await.unwrap();
+        assert_eq!(scene.committed(&partition(0)), Some(10));
+    }
 }
 
 async fn member_outlives_its_coordinator(protocol: Protocol) {
