@@ -51,7 +51,6 @@ pub(super) struct NextGen {
     /// What to subscribe to, and the version of the subscription that it comes from.
     topics: Topics,
     subscription_version: Option<u64>,
-    sent_regex: bool,
 }
 
 impl Membership for NextGen {
@@ -75,6 +74,10 @@ impl Membership for NextGen {
                 Ok((ConsumerGroupHeartbeatResponse { error_code: code, error_message, .. }, _)) => {
                     match Reaction::to(ApiKey::ConsumerGroupHeartbeat, code) {
                         Reaction::Lost => return lose(&shared, code),
+                        // The group dropped the member, and was then deleted or became classic.
+                        _ if code == ErrorCode::GROUP_ID_NOT_FOUND && self.epoch != JOINING => {
+                            return lose(&shared, code);
+                        }
                         Reaction::Fatal => return reject(&shared, code, error_message),
                         _ => self.refusal(code, error_message),
                     }
@@ -114,7 +117,6 @@ impl NextGen {
             present: false,
             topics: Topics::default(),
             subscription_version: None,
-            sent_regex: false,
         }
     }
 
@@ -167,7 +169,7 @@ impl NextGen {
             let reply =
                 self.coordinator.call_within(&self.request(AWAY), self.session() / 2).await?;
             let reaction = Reaction::to(ApiKey::ConsumerGroupHeartbeat, reply.error_code);
-            if matches!(reaction, Reaction::Retry | Reaction::FindCoordinator) {
+            if matches!(reaction, Reaction::Retry | Reaction::FindCoordinator | Reaction::Report) {
                 return Ok((reply, false));
             }
         }
@@ -187,9 +189,9 @@ impl NextGen {
             request.rebalance_timeout_ms = wire::millis(settings.max_poll_interval);
         }
         if confirmed.as_ref() != Some(&self.topics) {
-            self.sent_regex |= !self.topics.regex.is_empty();
             request.subscribed_topic_names = Some(self.topics.names.clone());
-            request.subscribed_topic_regex = self.sent_regex.then(|| self.topics.regex.clone());
+            // Even if it is empty, or a static member would keep that of its last process.
+            request.subscribed_topic_regex = Some(self.topics.regex.clone());
         }
         self.present = true;
         let reply = self.coordinator.call_within(&request, self.session() / 2).await?;

@@ -38,6 +38,9 @@ limited_tests! {
     late_reply_to_an_earlier_membership_changes_nothing,
     member_leaves_with_the_epoch_of_its_kind,
     static_member_survives_a_lost_reply_to_its_join,
+    static_member_that_restarts_with_names_drops_its_old_pattern,
+    static_member_does_not_fence_itself_after_a_refusal,
+    member_whose_group_is_gone_joins_anew,
     every_heartbeat_error_is_retried_recovered_or_reported,
     denied_topic_is_reported_until_it_is_allowed,
     remote_assignor_and_rack_reach_the_broker,
@@ -226,6 +229,43 @@ async fn static_member_survives_a_lost_reply_to_its_join() {
     heartbeats(&scene).lose_reply();
     let mut a = scene.peer_with(scene.config("a").group_instance_id("one")).await;
     scene.assert_each_once([&mut a]).await;
+}
+
+async fn static_member_that_restarts_with_names_drops_its_old_pattern() {
+    let scene = scene(1);
+    scene.cluster.create_topic("refunds", 2);
+    let instance = || scene.config("a").group_instance_id("one");
+    let (mut a, mut b) = (scene.peer_with(instance()).await, scene.peer("b").await);
+    a.consumer.subscribe_pattern("ref.*").unwrap();
+    b.consumer.subscribe_pattern("ref.*").unwrap();
+    until([&mut a, &mut b], |logs| logs.iter().all(|log| log.owned().len() == 1)).await;
+    a.consumer.close().await.unwrap();
+    let mut a = scene.peer_with(instance().random_seed(2_u64)).await;
+    until([&mut a, &mut b], |[a, b]| (a.count(), b.owned().len()) == (10, 2)).await;
+}
+
+async fn static_member_does_not_fence_itself_after_a_refusal() {
+    let scene = scene(1);
+    heartbeats(&scene).lose_reply();
+    heartbeats(&scene)
+        .matching(|it| it.member_epoch == -2)
+        .fail(ErrorCode::GROUP_AUTHORIZATION_FAILED);
+    let mut a = scene.peer_with(scene.config("a").group_instance_id("one")).await;
+    assert!(!a.error().await.is_fatal());
+    scene.assert_each_once([&mut a]).await;
+}
+
+async fn member_whose_group_is_gone_joins_anew() {
+    let scene = scene(1);
+    let mut a = scene.reader(scene.config("a")).await;
+    let mut heartbeat = heartbeats(&scene).hold();
+    heartbeat.arrived().await;
+    scene.group.evict(&a.member_id());
+    let classic = scene.reader(config(&scene.cluster, "b", Protocol::Eager)).await;
+    classic.consumer.close().await.unwrap();
+    heartbeat.release();
+    scene.assert_none_skipped([&mut a]).await;
+    assert_eq!(a.log.notices(), ["Lost 0", "Assigned 0"]);
 }
 
 async fn every_heartbeat_error_is_retried_recovered_or_reported() {

@@ -210,6 +210,20 @@ async fn a_regular_expression_matches_whole_names_after_the_join() {
 }
 
 #[tokio::test]
+async fn a_static_successor_keeps_the_regular_expression_unless_it_sends_an_empty_one() {
+    let stage = Stage::new(1).await;
+    let mut a = Member::on(&stage, "a").await;
+    (a.join.instance_id, a.join.subscribed_topic_names) = (Some("i".into()), Some(Vec::new()));
+    a.join.subscribed_topic_regex = Some(stage.topic.clone());
+    assert_eq!(a.join_and_own().await, [0]);
+    for (id, regex, expected) in [("b", None, vec![0]), ("c", Some(String::new()), vec![])] {
+        assert_eq!(a.error(a.bare(-2)).await, ErrorCode::NONE);
+        (a.join.member_id, a.join.subscribed_topic_regex) = (id.into(), regex);
+        assert_eq!(a.send(a.join.clone()).await, Some(expected));
+    }
+}
+
+#[tokio::test]
 async fn bad_heartbeats_are_refused() {
     let stage = Stage::new(1).await;
     let mut a = Member::on(&stage, "a").await;
