@@ -159,7 +159,7 @@ impl Classic {
             {
                 Ok("the subscription changed")
             }
-            _ if term.watch.as_mut().is_some_and(|watch| watch.has_changed(state)) => {
+            _ if term.watch.as_mut().is_some_and(|watch| watch.check(state, now)) => {
                 Ok("the group's topics changed")
             }
             rejoin => state.rebalance_request().ok_or(rejoin.map(|(at, _)| at)),

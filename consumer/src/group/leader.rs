@@ -4,10 +4,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use ottla_assignor::{Assignor, ClusterView, GroupAssignment, Member, hold_back, validate};
 use ottla_protocol::{
+    ErrorCode,
     group::{Assignment, Subscription},
     messages::{JoinGroupResponseMember, SyncGroupRequestAssignment},
 };
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 
 use crate::{
     cluster::Cluster,
@@ -30,7 +34,7 @@ pub(super) struct Watch {
     interest: Interest,
     with_racks: bool,
     view: Arc<ClusterView>,
-    checked: RefreshId,
+    checked: Option<RefreshId>,
 }
 
 impl Watch {
@@ -38,16 +42,26 @@ impl Watch {
         let interest = shared.follow_topics(topics);
         // Without fresh metadata the old will do, as a change is noticed later.
         let _ = timeout(shared.settings.session_timeout / 2, shared.refresh_metadata()).await;
-        let state = shared.lock();
-        let view = Arc::new(view(&state.cluster, &interest.topics, with_racks));
-        let checked = state.last_refresh();
-        drop(state);
-        Self { interest, with_racks, view, checked }
+        let view = Arc::new(view(&shared.lock().cluster, &interest.topics, with_racks));
+        Self { interest, with_racks, view, checked: None }
     }
 
-    pub(super) fn has_changed(&mut self, state: &State) -> bool {
-        std::mem::replace(&mut self.checked, state.last_refresh()) != self.checked
-            && view(&state.cluster, &self.interest.topics, self.with_racks) != *self.view
+    /// Looks at any new metadata, and returns whether it calls for another plan.
+    pub(super) fn check(&mut self, state: &mut State, now: Instant) -> bool {
+        if self.checked.replace(state.last_refresh()) == self.checked {
+            return false;
+        }
+        // A member reports its own topics anyway, and so do the others those that are missing.
+        let own = state.subscription().topics();
+        let others =
+            self.interest.topics.iter().filter(|name| !own.is_some_and(|own| own.contains(*name)));
+        let denied = others.filter_map(|name| {
+            let (name, topic) = state.cluster.topics.get_key_value(name.as_str())?;
+            topic.error.filter(|code| *code == ErrorCode::TOPIC_AUTHORIZATION_FAILED)?;
+            Some((Arc::clone(name), topic.setback(name)?))
+        });
+        state.set_hidden_topics(denied.collect(), now);
+        view(&state.cluster, &self.interest.topics, self.with_racks) != *self.view
     }
 
     /// A checksum of the partition counts of the watched topics that `include` accepts.

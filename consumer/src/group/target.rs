@@ -6,10 +6,12 @@ use std::{
 };
 
 use ottla_assignor::Partitions;
-use ottla_protocol::{TopicId, TopicPartition, messages::TopicPartitions};
+use ottla_protocol::{ErrorCode, TopicId, TopicPartition, messages::TopicPartitions};
 use tokio::time::Instant;
 
 use crate::{
+    error::Error,
+    reaction::Setback,
     state::{RefreshId, State},
     wire::by_topic,
 };
@@ -54,7 +56,13 @@ impl Target {
             (remembered.chain(known).filter(|(id, _)| wanted.contains_key(id)))
                 .map(|(id, name)| (id, Arc::clone(name)))
                 .collect();
-        if names.len() < wanted.len() {
+        let unnamed = wanted.keys().filter(|id| !names.contains_key(id)).map(|id| {
+            let id = id.to_string();
+            let error = Error::topic(&id, ErrorCode::UNKNOWN_TOPIC_ID);
+            (id.into(), Setback::Passing(error))
+        });
+        let unnamed: BTreeMap<_, _> = unnamed.collect();
+        if !unnamed.is_empty() {
             if earlier.is_none() {
                 state.request_refresh_now();
             }
@@ -75,6 +83,7 @@ impl Target {
             state.grant(partitions);
             self.unacknowledged = true;
         }
+        state.set_hidden_topics(unnamed, now);
     }
 
     /// Leaving a partition out of the owned list releases it, so that waits for its last commit.

@@ -1,11 +1,11 @@
 //! Whether this consumer is in its group, and what ends that.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::State;
-use crate::{error::Error, stats::GroupState};
+use super::{Source, State};
+use crate::{error::Error, reaction::Setback, stats::GroupState};
 
 /// How the coordinator knows a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +48,8 @@ pub(super) struct Membership {
     /// A commit hinted that the generation has moved.
     heartbeat_wanted: bool,
     rebalancing_since: Option<Instant>,
+    /// Topics that the group leaves unread because this member cannot see them.
+    hidden_topics: Vec<Arc<str>>,
 }
 
 impl State {
@@ -208,7 +210,22 @@ impl State {
         poll_due.into_iter().chain(self.member.session_ends).min()
     }
 
+    /// Notes all the topics that the group needs this member to see, and that it cannot. No other
+    /// member can tell why their partitions go unread.
+    pub(crate) fn set_hidden_topics(&mut self, hidden: BTreeMap<Arc<str>, Setback>, now: Instant) {
+        let names = hidden.keys().cloned().collect();
+        for name in std::mem::replace(&mut self.member.hidden_topics, names) {
+            if !hidden.contains_key(&name) {
+                self.clear(&Source::Topic(name));
+            }
+        }
+        for (name, setback) in hidden {
+            self.raise(Source::Topic(name), setback, now);
+        }
+    }
+
     pub(crate) fn begin_rebalance(&mut self, now: Instant) {
+        self.set_hidden_topics(BTreeMap::new(), now);
         if self.is_member() {
             self.member.rebalancing_since.get_or_insert(now);
         }

@@ -28,6 +28,7 @@ under_classic_protocols! {
     only_an_unknown_member_id_is_given_up,
     subscription_that_changes_in_mid_join_is_sent_next,
     leader_reads_newer_and_unreadable_subscriptions,
+    leader_reports_a_topic_that_only_it_may_not_see,
     member_reads_newer_and_empty_assignments,
     unreadable_assignment_is_reported_and_retried,
     rejected_join_is_fatal_and_says_what_to_change,
@@ -147,6 +148,29 @@ async fn leader_reads_newer_and_unreadable_subscriptions(protocol: Protocol) {
     let sync = scene.cluster.requests::<SyncGroupRequest>();
     let plan = &sync.iter().rfind(|sync| !sync.assignments.is_empty()).unwrap().assignments;
     assert!(plan.len() == 3 && plan.iter().all(|share| !share.assignment.is_empty()));
+}
+
+async fn leader_reports_a_topic_that_only_it_may_not_see(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    scene.cluster.create_topic("refunds", 1);
+    let denial =
+        scene.cluster.on::<MetadataRequest>().client_id("a").always().rewrite(|_, reply| {
+            for topic in reply.topics.iter_mut().filter(|it| it.name.as_deref() == Some("refunds"))
+            {
+                (topic.error_code, topic.partitions) =
+                    (ErrorCode::TOPIC_AUTHORIZATION_FAILED, vec![]);
+            }
+        });
+    let config = scene.config("a").metadata_max_age(secs(10));
+    let (mut a, mut b) = (scene.reader(config).await, scene.peer("b").await);
+    b.consumer.subscribe(["refunds"]).unwrap();
+    poll_for([&mut a, &mut b], 90).await;
+    let errors = a.log.errors();
+    let names_it =
+        |error: &Error| matches!(error, Error::Topic { topic, .. } if topic == "refunds");
+    assert!(errors.len() == 2 && errors.iter().all(names_it), "{errors:?}");
+    denial.remove();
+    until([&mut a, &mut b], |[_, b]| b.owned().len() == 1).await;
 }
 
 async fn member_reads_newer_and_empty_assignments(protocol: Protocol) {

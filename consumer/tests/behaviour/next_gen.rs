@@ -33,7 +33,7 @@ limited_tests! {
     lost_acknowledgement_is_followed_by_the_full_state,
     repeated_assignment_is_acknowledged_without_a_callback,
     steady_heartbeats_carry_only_what_changed,
-    unnamed_topic_id_starts_once_metadata_has_it,
+    unnamed_topic_id_is_reported_and_starts_once_metadata_has_it,
     fenced_member_is_silent_until_its_callbacks_are_over,
     late_reply_to_an_earlier_membership_changes_nothing,
     member_leaves_with_the_epoch_of_its_kind,
@@ -157,9 +157,9 @@ async fn steady_heartbeats_carry_only_what_changed() {
     }
 }
 
-async fn unnamed_topic_id_starts_once_metadata_has_it() {
+async fn unnamed_topic_id_is_reported_and_starts_once_metadata_has_it() {
     let scene = scene(1);
-    scene.cluster.create_topic("orders-eu", 1);
+    let id = scene.cluster.create_topic("orders-eu", 1);
     let lag = scene.cluster.on::<MetadataRequest>().always().rewrite(|_, reply| {
         reply.topics.retain(|topic| topic.name.as_deref() != Some("orders-eu"));
     });
@@ -168,6 +168,9 @@ async fn unnamed_topic_id_starts_once_metadata_has_it() {
     scene.assert_each_once([&mut a]).await;
     poll_for([&mut a], 20).await;
     assert!(lag.count() < 40, "{} metadata requests", lag.count());
+    assert!(a.log.errors().is_empty());
+    let error = a.error().await;
+    assert!(!error.is_fatal() && error.to_string().contains(&id.to_string()), "{error}");
     lag.remove();
     poll_for([&mut a], 3).await;
     assert_eq!(a.log.notices(), ["Assigned 0", "Assigned orders-eu-0"]);
