@@ -25,10 +25,18 @@ impl Handler for JoinGroupRequest {
             Ok(()) => replied.await.unwrap_or(Err(ErrorCode::REBALANCE_IN_PROGRESS)),
             Err(code) => Err(code),
         };
-        let mut response = outcome.unwrap_or_else(|error_code| JoinGroupResponse {
-            error_code,
-            member_id: self.member_id.clone(),
-            ..Default::default()
+        let mut response = outcome.unwrap_or_else(|error_code| {
+            let mut member_id = self.member_id.clone();
+            if matches!(
+                error_code,
+                ErrorCode::GROUP_AUTHORIZATION_FAILED
+                    | ErrorCode::NOT_COORDINATOR
+                    | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+            ) {
+                // These come from layers that do not look at the member.
+                member_id.clear();
+            }
+            JoinGroupResponse { error_code, member_id, ..Default::default() }
         });
         if !response.error_code.is_ok() && call.version >= 7 {
             response.protocol_name = None;

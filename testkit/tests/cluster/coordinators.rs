@@ -167,3 +167,16 @@ async fn what_is_denied_is_refused_until_it_is_allowed() {
     cluster.allow_topic("t");
     assert_eq!(a.join_and_own().await, [0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_join_that_does_not_reach_its_group_is_refused_without_the_member_id() {
+    let cluster = cluster(1);
+    let mut a = classic::Member::new(connect(&cluster, 0).await, "g");
+    a.join().await;
+    cluster.group("g").deny();
+    let refusal = a.client.send(&a.join).await;
+    assert_eq!(
+        (refusal.error_code, &*refusal.member_id),
+        (ErrorCode::GROUP_AUTHORIZATION_FAILED, "")
+    );
+}

@@ -227,6 +227,17 @@ async fn joins_are_checked_and_the_assignor_is_voted_for() {
 }
 
 #[tokio::test]
+async fn a_sync_must_name_its_protocol_from_version_5() {
+    let stage = Stage::new(1).await;
+    let mut a = Member::on(&stage, None).await;
+    a.join().await;
+    let unnamed = SyncGroupRequest { protocol_name: None, ..a.sync_request(&[]) };
+    for (version, code) in [(5, ErrorCode::INCONSISTENT_GROUP_PROTOCOL), (4, ErrorCode::NONE)] {
+        assert_eq!(a.client.send_in(version, &unnamed).await.error_code, code);
+    }
+}
+
+#[tokio::test]
 async fn a_leaving_leader_is_replaced() {
     let stage = Stage::new(1).await;
     let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, None).await);
