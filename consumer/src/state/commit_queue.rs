@@ -77,6 +77,8 @@ pub(super) struct CommitQueue {
     /// Attempts in a row that must be repeated, and when the next may be made.
     pub(super) failures: u32,
     pub(super) retry_at: Option<Instant>,
+    /// Half the length of the last list of finished offsets that the broker refused for its size.
+    pub(super) metadata_limit: Option<usize>,
 }
 
 impl CommitQueue {

@@ -76,8 +76,9 @@ impl State {
             let ledger = self.ledgers.get(progress.lease);
             if let Some(finished) = progress.finished_beyond(point, ledger, topic_id) {
                 let base = Base { partition: name.partition(), offset: point };
-                draft.offset = draft.offset.with_metadata(finished.encode(base));
-                draft.metadata_is_optional = true;
+                let metadata = encode_within(finished, base, self.commits.metadata_limit);
+                draft.metadata_is_optional = !metadata.is_empty();
+                draft.offset = draft.offset.with_metadata(metadata);
             }
         }
         Some(draft)
@@ -235,7 +236,7 @@ impl State {
         self.wake.control = true;
         let mut unheard = Unheard::default();
         let mut setback = reply.as_ref().err().cloned();
-        let mut group_error = None;
+        let (mut group_error, mut longest_refused) = (None, None);
         for (name, _) in &batch.offsets {
             let Some(mut entry) = self.commits.land(name) else { continue };
             let code = reply.as_ref().ok().and_then(|codes| codes.get(name).copied());
@@ -250,11 +251,15 @@ impl State {
                 code,
                 ErrorCode::OFFSET_METADATA_TOO_LARGE | ErrorCode::INVALID_COMMIT_OFFSET_SIZE
             );
+            // Kafka 4 has no better word for a request that is above `message.max.bytes`.
+            let may_be_too_large = too_large || code == ErrorCode::UNKNOWN_SERVER_ERROR;
             let about_membership =
                 matches!(reaction, Reaction::Lost | Reaction::Rejoin | Reaction::Fatal);
             if code.is_ok() {
                 self.conclude(name, entry, None, &mut unheard);
-            } else if too_large && entry.metadata_is_optional {
+            } else if may_be_too_large && entry.metadata_is_optional {
+                let length = too_large.then_some(entry.offset.metadata().len());
+                longest_refused = longest_refused.max(length);
                 entry.offset = entry.offset.with_metadata("");
                 entry.metadata_is_optional = false;
                 self.commits.retry(name, entry);
@@ -276,6 +281,10 @@ impl State {
             }
         }
 
+        if let Some(length) = longest_refused {
+            tracing::warn!(length, "the broker refuses so long a list of finished offsets");
+            self.commits.metadata_limit = Some(length / 2);
+        }
         match setback {
             Some(setback) => self.commits_set_back(setback, now),
             None => {
@@ -404,6 +413,18 @@ impl State {
     pub(crate) fn take_failed_commit(&mut self) -> Option<Error> {
         self.faults.take_failed_commit()
     }
+}
+
+/// Leaves out the highest ranges to keep within `limit`. Empty if not even one fits.
+fn encode_within(mut finished: Finished, base: Base, limit: Option<usize>) -> String {
+    while !finished.ranges.is_empty() {
+        let metadata = finished.encode(base);
+        if limit.is_none_or(|limit| metadata.len() <= limit) {
+            return metadata;
+        }
+        finished.ranges.truncate(finished.ranges.len() / 2);
+    }
+    String::new()
 }
 
 fn is_sendable(partitions: &BTreeMap<TopicPartition, Partition>, name: &TopicPartition) -> bool {

@@ -6,7 +6,10 @@ use ottla_consumer::{CommitFailure, CommitOffset, ConsumerConfig, Error, ErrorCo
 use ottla_testkit::{Cluster, protocol::messages::OffsetCommitRequest};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::*;
+use crate::{
+    acks_support::{finish_except, last_commit, track},
+    support::*,
+};
 
 fn manual(cluster: &Cluster) -> ConsumerConfig {
     config_with(cluster, &[("enable.auto.commit", "false")])
@@ -267,6 +270,49 @@ async fn failing_commit_does_not_block_the_rebalance() {
             [(0, CommitFailure::TimedOut(_)), (1, CommitFailure::TimedOut(_))]
         ));
         assert_eq!(read(&mut consumer, 10).await, each(2, 0..5));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_of_finished_offsets_shrinks_until_the_broker_takes_it() {
+    fn length(commit: &OffsetCommitRequest) -> usize {
+        commit.topics[0].partitions[0].committed_metadata.as_ref().unwrap().len()
+    }
+    for limit in [0, 200] {
+        limited(async {
+            let cluster = cluster(1, 2000);
+            let refusals = cluster.on().always().matching(move |commit| length(commit) > limit);
+            let refusals = refusals.fail(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+            let mut consumer = member(config_with(&cluster, &[])).await;
+            let mut acks = track(&mut consumer, 2000).await;
+            finish_except(&mut acks, &Vec::from_iter((0..2000).step_by(2)));
+            idle(&mut consumer, 60).await;
+            assert!((1..=4).contains(&refusals.count()), "{} refusals", refusals.count());
+            assert_eq!(last_commit(&cluster).metadata.is_empty(), limit == 0);
+
+            let sent = cluster.request_count::<OffsetCommitRequest>();
+            finish_except(&mut acks, &Vec::from_iter((2..2000).step_by(2)));
+            idle(&mut consumer, 20).await;
+            assert_eq!(cluster.request_count::<OffsetCommitRequest>(), sent + 1);
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn commit_that_the_broker_cannot_store_is_sent_again_without_its_list() {
+    limited(async {
+        let cluster = cluster(1, 10);
+        let mut consumer = member(config_with(&cluster, &[])).await;
+        let mut acks = track(&mut consumer, 10).await;
+        finish_except(&mut acks, &[3]);
+        cluster.on::<OffsetCommitRequest>().fail(ErrorCode::UNKNOWN_SERVER_ERROR);
+        for listed in [false, true] {
+            consumer.commit().await.unwrap();
+            let commit = last_commit(&cluster);
+            assert_eq!((commit.offset, !commit.metadata.is_empty()), (3, listed));
+        }
     })
     .await;
 }
