@@ -1,6 +1,6 @@
 //! What to commit, and what the coordinator's answers mean.
 
-use std::collections::BTreeMap;
+use std::{borrow::Borrow, collections::BTreeMap, iter::repeat};
 
 use ottla_assignor::Partitions;
 use ottla_protocol::{ApiKey, ErrorCode, TopicPartition};
@@ -222,7 +222,7 @@ impl State {
         self.commits.failures = self.commits.failures.saturating_add(1);
         if let Setback::Lasting(Error::Group { code, .. }) = setback {
             let names: Vec<_> = self.commits.waiting().map(|(name, _)| name.clone()).collect();
-            self.fail_commits(&names, &CommitFailure::Refused(code));
+            self.fail_commits(names.iter().zip(repeat(CommitFailure::Refused(code))));
         }
         self.raise(Source::Commits, setback, now);
     }
@@ -356,24 +356,24 @@ impl State {
         Error::Commit { group: self.settings.group(), failures }
     }
 
-    fn fail_commits<'a>(
+    fn fail_commits<N: Borrow<TopicPartition>>(
         &mut self,
-        names: impl IntoIterator<Item = &'a TopicPartition>,
-        failure: &CommitFailure,
+        failures: impl IntoIterator<Item = (N, CommitFailure)>,
     ) {
         let mut unheard = Unheard::default();
-        for name in names {
+        for (name, failure) in failures {
+            let name = name.borrow();
             for entry in
                 [self.commits.land(name), self.commits.remove_waiting(name)].into_iter().flatten()
             {
-                self.conclude(name, entry, Some(failure), &mut unheard);
+                self.conclude(name, entry, Some(&failure), &mut unheard);
             }
         }
         self.report_unheard(unheard, None);
     }
 
     pub(super) fn void_commits<'a>(&mut self, names: impl IntoIterator<Item = &'a TopicPartition>) {
-        self.fail_commits(names, &CommitFailure::NotOwned);
+        self.fail_commits(names.into_iter().zip(repeat(CommitFailure::NotOwned)));
     }
 
     pub(super) fn void_all_commits(&mut self) {
@@ -388,7 +388,7 @@ impl State {
 
     pub(super) fn time_out_commits(&mut self, names: &[TopicPartition]) {
         if !names.is_empty() {
-            self.fail_commits(names, &self.timed_out());
+            self.fail_commits(names.iter().zip(repeat(self.timed_out())));
         }
     }
 
@@ -398,7 +398,26 @@ impl State {
         self.commits.give_up(caller, &failure);
     }
 
+    /// A commit waits while its topic is in doubt. Once that is known to be deleted or denied,
+    /// nothing would send it, and it would hold up its caller or a revoke until the deadline.
+    fn fail_hopeless_commits(&mut self) {
+        let hopeless = self.commits.waiting().filter_map(|(name, _)| {
+            let partition = self.partitions.get(name).filter(|p| p.route.doubted)?;
+            let topic = self.cluster.topics.get(name.topic())?;
+            let Setback::Lasting(_) = topic.setback(name.topic())? else { return None };
+            let failure = match topic.error? {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION if partition.claim != Claim::Held => {
+                    CommitFailure::NotOwned
+                }
+                code => CommitFailure::Refused(code),
+            };
+            Some((name.clone(), failure))
+        });
+        self.fail_commits(Vec::from_iter(hopeless));
+    }
+
     pub(super) fn expire_commits(&mut self, now: Instant) -> Option<Instant> {
+        self.fail_hopeless_commits();
         let overdue = self.commits.waiting().filter(|(_, entry)| now >= entry.deadline);
         let overdue: Vec<_> = overdue.map(|(name, _)| name.clone()).collect();
         self.time_out_commits(&overdue);

@@ -316,3 +316,26 @@ async fn commit_that_the_broker_cannot_store_is_sent_again_without_its_list() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn commit_to_a_deleted_or_denied_topic_fails_without_waiting_for_its_deadline() {
+    for code in [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::TOPIC_AUTHORIZATION_FAILED] {
+        limited(async {
+            let cluster = cluster(1, 1);
+            let mut consumer = reader(manual(&cluster), 1).await;
+            read(&mut consumer, 1).await;
+            match code {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => cluster.delete_topic(TOPIC),
+                _ => cluster.deny_topic(TOPIC),
+            }
+            for _ in 0..2 {
+                let start = Instant::now();
+                let failed = failures(consumer.commit().await.unwrap_err());
+                assert!(matches!(failed[..], [(0, CommitFailure::Refused(got))] if got == code));
+                assert!(start.elapsed() < Duration::from_secs(5));
+                let _ = consumer.handle().partitions_for(TOPIC).await;
+            }
+        })
+        .await;
+    }
+}

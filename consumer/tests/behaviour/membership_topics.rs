@@ -19,6 +19,7 @@ under_each_protocol! {
     partitions_of_a_topic_that_only_a_follower_reads_are_noticed,
     missing_topic_is_reported_and_read_once_it_exists,
     recreated_topic_is_read_from_its_start,
+    commit_to_a_deleted_topic_does_not_hold_up_the_revoke,
     added_topic_disturbs_only_an_eager_member,
     dropped_topic_is_revoked_in_one_notice_and_committed,
     same_subscription_again_changes_nothing,
@@ -128,6 +129,17 @@ async fn missing_topic_is_reported_and_read_once_it_exists(protocol: Protocol) {
     scene.assert_each_once([&mut a]).await;
     scene.cluster.create_topic("refunds", 1);
     until_topics(&mut a, &[TOPIC, "refunds"]).await;
+}
+
+async fn commit_to_a_deleted_topic_does_not_hold_up_the_revoke(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let mut a = scene.reader(scene.config("a").auto_commit_interval(secs(1))).await;
+    scene.cluster.delete_topic(TOPIC);
+    assert!(matches!(a.error().await, Error::UnknownTopic { .. }));
+    let start = Instant::now();
+    a.consumer.close().await.unwrap();
+    assert!(start.elapsed() < secs(1), "{:?}", start.elapsed());
+    assert_eq!(scene.group.commits(), []);
 }
 
 async fn recreated_topic_is_read_from_its_start(protocol: Protocol) {
