@@ -262,3 +262,18 @@ async fn decoding_tasks_deliver_the_same_records_in_order() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn decoding_tasks_decompress_before_any_poll() {
+    limited(async {
+        let cluster = cluster(1, 0);
+        let batch = Batch::new(vec![vec![1_u8; 1000]; 500]).with_compression(Compression::Lz4);
+        cluster.partition(TOPIC, 0).append(batch);
+        for (tasks, held) in [("0", 1..100_000), ("1", 500_000..2_000_000)] {
+            let consumer = reader(config_with(&cluster, &[("decode.tasks", tasks)]), 1).await;
+            sleep(Duration::from_secs(1)).await;
+            assert!(held.contains(&consumer.stats().buffered_bytes), "{:?}", consumer.stats());
+        }
+    })
+    .await;
+}
