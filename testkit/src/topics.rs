@@ -25,9 +25,8 @@ impl Replicated {
     pub(crate) fn set_leader(&mut self, leader: Option<i32>) {
         self.leader = leader;
         self.epoch += 1;
-        if leader.is_some() {
-            self.log.begin_epoch(self.epoch);
-        }
+        // Also without a leader, since a test may append meanwhile.
+        self.log.begin_epoch(self.epoch);
     }
 
     /// The next running replica after the leader, or the leader itself if there is no other.
