@@ -68,8 +68,9 @@ impl Reaction {
 
             (_, E::FENCED_INSTANCE_ID) => Self::Fatal,
             (_, E::UNKNOWN_MEMBER_ID | E::FENCED_MEMBER_EPOCH) => Self::Lost,
+            (A::ConsumerGroupHeartbeat, E::UNKNOWN_SERVER_ERROR) => Self::Report,
             (A::ConsumerGroupHeartbeat, _) => Self::Fatal,
-            (_, E::ILLEGAL_GENERATION) => Self::Lost,
+            (_, E::ILLEGAL_GENERATION) | (A::OffsetCommit, E::GROUP_ID_NOT_FOUND) => Self::Lost,
             (_, E::REBALANCE_IN_PROGRESS | E::STALE_MEMBER_EPOCH) => Self::Rejoin,
             (A::OffsetCommit, E::UNKNOWN_TOPIC_OR_PARTITION) => Self::Refresh,
             (

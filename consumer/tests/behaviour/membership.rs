@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla_consumer::{Error, GroupState, Partitions};
-use ottla_testkit::protocol::{ApiKey, messages::*};
+use ottla_testkit::protocol::{ApiKey, ErrorCode, messages::*};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -19,6 +19,7 @@ under_each_protocol! {
     zombie_stops_delivering_and_commits_nothing,
     late_heartbeat_reply_does_not_prolong_a_zombie,
     commit_is_the_first_to_learn_of_an_eviction,
+    commit_is_the_first_to_learn_that_the_group_is_gone,
     missed_poll_interval_leaves_and_rejoins_at_the_next_poll,
     waiting_on_an_empty_topic_counts_as_polling,
     time_without_a_subscription_is_no_missed_poll,
@@ -148,6 +149,15 @@ async fn commit_is_the_first_to_learn_of_an_eviction(protocol: Protocol) {
     until([&mut a], |[a]| a.count() == 20).await;
     assert_eq!(a.log.notices(), ["Lost 0", "Assigned 0"]);
     assert_eq!(scene.group.commits(), []);
+}
+
+async fn commit_is_the_first_to_learn_that_the_group_is_gone(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let mut a = scene.reader(scene.config("a")).await;
+    scene.cluster.on::<OffsetCommitRequest>().fail(ErrorCode::GROUP_ID_NOT_FOUND);
+    a.consumer.commit().await.unwrap_err();
+    scene.assert_none_skipped([&mut a]).await;
+    assert_eq!(a.log.notices(), ["Lost 0", "Assigned 0"]);
 }
 
 async fn missed_poll_interval_leaves_and_rejoins_at_the_next_poll(protocol: Protocol) {

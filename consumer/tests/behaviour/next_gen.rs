@@ -287,7 +287,9 @@ async fn every_heartbeat_error_is_retried_recovered_or_reported() {
             | E::REQUEST_TIMED_OUT
             | E::NETWORK_EXCEPTION => (&[], &[]),
             E::FENCED_MEMBER_EPOCH | E::UNKNOWN_MEMBER_ID => (&["Lost 0", "Assigned 0"], &[]),
-            E::TOPIC_AUTHORIZATION_FAILED | E::GROUP_AUTHORIZATION_FAILED => (&[], &[false]),
+            E::TOPIC_AUTHORIZATION_FAILED
+            | E::GROUP_AUTHORIZATION_FAILED
+            | E::UNKNOWN_SERVER_ERROR => (&[], &[false]),
             _ => (&["Lost 0"], &[true]),
         };
         assert_eq!(notices, expected_notices, "{code}");
