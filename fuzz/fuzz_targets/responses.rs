@@ -10,6 +10,7 @@ use ottla_protocol::{Message, Request, Response, frame};
 const APIS: &[fn(u8, &Bytes)] = &[
     check::<ApiVersionsRequest>,
     check::<ConsumerGroupHeartbeatRequest>,
+    check::<DescribeGroupsRequest>,
     check::<FetchRequest>,
     check::<FindCoordinatorRequest>,
     check::<HeartbeatRequest>,

@@ -57,6 +57,7 @@ api_keys! {
     Heartbeat = 12, 2..=4, Some(4);
     LeaveGroup = 13, 2..=5, Some(4);
     SyncGroup = 14, 2..=5, Some(4);
+    DescribeGroups = 15, 2..=5, Some(5);
     SaslHandshake = 17, 1..=1, None;
     ApiVersions = 18, 0..=4, Some(3);
     OffsetForLeaderEpoch = 23, 3..=4, Some(4);

@@ -106,6 +106,7 @@ impl Peer {
         let outcome = dispatch!(
             ApiVersionsRequest,
             ConsumerGroupHeartbeatRequest,
+            DescribeGroupsRequest,
             FetchRequest,
             FindCoordinatorRequest,
             HeartbeatRequest,

@@ -33,7 +33,7 @@ impl Release {
             ApiKey::FindCoordinator => (2, 3, 6),
             ApiKey::JoinGroup => (3, 7, 9),
             ApiKey::Heartbeat => (2, 4, 4),
-            ApiKey::LeaveGroup | ApiKey::SyncGroup => (2, 5, 5),
+            ApiKey::LeaveGroup | ApiKey::SyncGroup | ApiKey::DescribeGroups => (2, 5, 5),
             ApiKey::SaslHandshake => (1, 1, 1),
             ApiKey::ApiVersions => (2, 3, 4),
             ApiKey::OffsetForLeaderEpoch => (2, 4, 4),

@@ -14,6 +14,7 @@
 
 mod api_versions;
 mod consumer_group_heartbeat;
+mod describe_groups;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -29,7 +30,8 @@ mod sasl_handshake;
 mod sync_group;
 
 pub use self::{
-    api_versions::*, consumer_group_heartbeat::*, fetch::*, find_coordinator::*, heartbeat::*,
-    join_group::*, leave_group::*, list_offsets::*, metadata::*, offset_commit::*, offset_fetch::*,
-    offset_for_leader_epoch::*, sasl_authenticate::*, sasl_handshake::*, sync_group::*,
+    api_versions::*, consumer_group_heartbeat::*, describe_groups::*, fetch::*,
+    find_coordinator::*, heartbeat::*, join_group::*, leave_group::*, list_offsets::*, metadata::*,
+    offset_commit::*, offset_fetch::*, offset_for_leader_epoch::*, sasl_authenticate::*,
+    sasl_handshake::*, sync_group::*,
 };

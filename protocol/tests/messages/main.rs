@@ -19,6 +19,7 @@ macro_rules! for_each_api {
         $check::<HeartbeatRequest>();
         $check::<LeaveGroupRequest>();
         $check::<SyncGroupRequest>();
+        $check::<DescribeGroupsRequest>();
         $check::<SaslHandshakeRequest>();
         $check::<ApiVersionsRequest>();
         $check::<OffsetForLeaderEpochRequest>();

@@ -2,6 +2,7 @@
 
 mod api_versions;
 mod consumer_group_heartbeat;
+mod describe_groups;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;

@@ -9,8 +9,8 @@ use ottla_protocol::{
     ErrorCode,
     group::{Assignment, Subscription},
     messages::{
-        HeartbeatRequest, JoinGroupRequestProtocol, JoinGroupResponse, OffsetCommitRequest,
-        SyncGroupRequest, SyncGroupResponse,
+        DescribedGroup, DescribedGroupMember, HeartbeatRequest, JoinGroupRequestProtocol,
+        JoinGroupResponse, OffsetCommitRequest, SyncGroupRequest, SyncGroupResponse,
     },
 };
 use tokio::{sync::oneshot, time::Instant};
@@ -117,6 +117,35 @@ impl ClassicGroup {
             }
         };
         self.roster.members.iter().map(describe).collect()
+    }
+
+    /// Only a stable group shows its assignor, subscriptions and assignments.
+    pub(crate) fn described(&self) -> DescribedGroup {
+        let state = match self.phase {
+            Phase::Empty => "Empty",
+            Phase::Joining { .. } => "PreparingRebalance",
+            Phase::Syncing => "CompletingRebalance",
+            Phase::Stable => "Stable",
+        };
+        let protocol = self.protocol().filter(|_| self.phase == Phase::Stable);
+        let members = self.roster.members.iter().map(|(id, member)| DescribedGroupMember {
+            member_id: id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            member_metadata: protocol
+                .and_then(|it| member.metadata(it))
+                .cloned()
+                .unwrap_or_default(),
+            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            ..Default::default()
+        });
+        DescribedGroup {
+            group_state: state.to_owned(),
+            protocol_type: self.roster.protocol_type.clone().unwrap_or_default(),
+            protocol_data: protocol.unwrap_or_default().to_owned(),
+            members: members.collect(),
+            ..Default::default()
+        }
     }
 
     fn static_member(&self, instance_id: &str) -> Option<&String> {

@@ -115,6 +115,14 @@ impl Member {
         self.client.commit(&request).await
     }
 
+    pub(crate) async fn describe(&mut self) -> DescribedGroup {
+        let groups = vec![self.join.group_id.clone()];
+        let request = DescribeGroupsRequest { groups, ..Default::default() };
+        let group = self.client.send(&request).await.groups.remove(0);
+        assert_eq!(group.error_code, ErrorCode::NONE);
+        group
+    }
+
     async fn leave(&mut self) -> ErrorCode {
         let members =
             vec![MemberIdentity { member_id: self.join.member_id.clone(), ..Default::default() }];
@@ -315,4 +323,37 @@ async fn a_restarted_static_member_fences_the_old_one_without_a_rebalance() {
     let joined = third.finish_join().await;
     assert_eq!((joined.leader, joined.members.len()), (second.join.member_id, 0));
     assert_eq!(b.heartbeat().await, ErrorCode::NONE);
+}
+
+#[tokio::test]
+async fn a_static_member_that_restarts_with_other_topics_keeps_its_assignment() {
+    let stage = Stage::new(1).await;
+    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, Some("b")).await);
+    pair(&mut a, &mut b).await;
+    let mut second = Member::on(&stage, Some("b")).await;
+    let topics = vec!["t".into(), "u".into()];
+    let subscription = Subscription { topics, ..Default::default() }.encode().unwrap();
+    second.join.protocols[0].metadata = subscription.clone();
+    assert_eq!(second.join().await.generation_id, 2);
+
+    let group = a.describe().await;
+    assert_eq!((&*group.group_state, &*group.protocol_data), ("Stable", "range"));
+    let member = group.members.into_iter().find(|it| it.group_instance_id.is_some()).unwrap();
+    assert_eq!(
+        (member.member_id, member.member_metadata, member.member_assignment),
+        (second.join.member_id, subscription, "F".into())
+    );
+}
+
+#[tokio::test]
+async fn a_group_that_is_not_stable_is_described_without_its_payloads() {
+    let stage = Stage::new(1).await;
+    let mut a = Member::on(&stage, None).await;
+    assert_eq!(a.describe().await.group_state, "Dead");
+    a.join().await;
+    let group = a.describe().await;
+    assert_eq!((&*group.group_state, &*group.protocol_data), ("CompletingRebalance", ""));
+    assert_eq!(group.members[0].member_metadata, "");
+    a.leave().await;
+    assert_eq!(a.describe().await.group_state, "Empty");
 }

@@ -254,6 +254,7 @@ async fn a_group_changes_protocol_only_while_it_is_empty() {
     let mut old = classic::Member::new(stage.client().await, &stage.group);
     a.join_and_own().await;
     assert_eq!(old.client.send(&old.join).await.error_code, ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+    assert_eq!(old.describe().await.group_state, "Dead");
     a.send(a.bare(-1)).await;
     old.join().await;
     assert_eq!(a.error(a.join.clone()).await, ErrorCode::GROUP_ID_NOT_FOUND);
