@@ -19,6 +19,7 @@ use super::{
     heartbeat::{Halt, Heart},
     leader::{self, Plan, Watch},
     membership::{Membership, Over, fail, lose, note, reject, say_goodbye},
+    restart,
 };
 use crate::{
     error::Error,
@@ -43,6 +44,8 @@ pub(super) struct Classic {
     /// As of the last join, and the generation of the last assignment.
     identity: Option<Identity>,
     assigned_in: i32,
+    /// This static member's last process had other topics.
+    resubscribed: bool,
     /// Paces rebalances that an unusable plan causes.
     penalty: Backoff,
     failed_plans: u32,
@@ -143,6 +146,7 @@ impl Classic {
             member_id: String::new(),
             identity: None,
             assigned_in: -1,
+            resubscribed: false,
             penalty: Backoff::new(slowest_retry, slowest_retry * 30, shared.dialer.rng()),
             failed_plans: 0,
             away_until: None,
@@ -207,8 +211,11 @@ impl Classic {
         let settings = &shared.settings;
         let (bid, joined) = self.join(reason).await?;
         let identity = Identity { member_id: joined.member_id, generation: joined.generation_id };
-        self.member_id.clone_from(&identity.member_id);
-        self.identity = Some(identity.clone());
+        // A static member's new id may not be stored before the sync, and then the next coordinator
+        // would fence it. So until then, every attempt asks for another.
+        if !self.is_starting() {
+            self.adopt(&identity);
+        }
         shared.lock().renew_session(settings.session_timeout, Instant::now());
 
         let name = joined.protocol_name.unwrap_or_default();
@@ -220,10 +227,6 @@ impl Classic {
         };
         let leads = joined.leader == identity.member_id;
         let alone = joined.members.len() == 1;
-        // Before JoinGroup v9, a static leader that restarts is shown its old id, and no members.
-        let led = (settings.group_instance_id.as_ref()).is_some_and(|id| {
-            joined.leader.strip_prefix(id).is_some_and(|rest| rest.starts_with('-'))
-        });
         let duties = async {
             let no_plan = Plan { assignments: Vec::new(), failure: None };
             if leads {
@@ -234,18 +237,16 @@ impl Classic {
                         (leader::plan(Arc::clone(assignor), members, &watch).await, Some(watch))
                     }
                 }
-            } else if led {
-                (no_plan, Some(Watch::start(&shared, bid.topics.clone(), false).await))
             } else {
                 (no_plan, None)
             }
         };
         self.heart.rest();
-        let (mut plan, watch) = self.heart.during(Some(&identity), true, duties).await?;
-        if let Some(watch) = watch.as_ref().filter(|_| settings.group_instance_id.is_some()) {
-            watch.stamp(&mut plan, &identity.member_id, &bid.topics);
-        }
-        let inherits = plan.assignments.is_empty();
+        let (plan, mut watch) = self.heart.during(Some(&identity), true, duties).await?;
+        // Also after a loss, which may have cut the last audit or its rebalance short.
+        let may_inherit = settings.group_instance_id.is_some()
+            && self.assigned_in < 0
+            && plan.assignments.is_empty();
         let plan_failed =
             plan.failure.map(|error| note(&shared, Setback::Lasting(error))).is_some();
 
@@ -261,8 +262,9 @@ impl Classic {
         };
         self.second_heart.rest();
         let sync = self.heart.coordinator.call(&request, settings.max_poll_interval);
-        let synced = self.second_heart.during(Some(&identity), true, sync).await??;
+        let synced = self.second_heart.during(self.identity.as_ref(), true, sync).await??;
         self.check(ApiKey::SyncGroup, synced.error_code)?;
+        self.adopt(&identity);
         // A partition that another member now gives up stays unread until all have joined again.
         match assignor.protocol() == RebalanceProtocol::Cooperative && !alone {
             true => self.heart.expect_news(),
@@ -277,10 +279,15 @@ impl Classic {
                 (Assignment::default(), false)
             }
         };
-        let outdated = (watch.as_ref()).is_some_and(|watch| {
-            inherits && watch.outdates(&synced.assignment, &bid.topics, leads)
-        });
-        let rejoin = outdated.then(|| (Instant::now(), "the group's topics changed"));
+        let resubscribed = std::mem::take(&mut self.resubscribed);
+        let outdated = may_inherit
+            && (resubscribed || {
+                let (coordinator, own) = (&mut self.heart.coordinator, bid.topics.clone());
+                let audit = restart::audit(&shared, coordinator, joined.leader, own, &mut watch);
+                self.second_heart.rest();
+                !self.second_heart.during(Some(&identity), true, audit).await?
+            });
+        let rejoin = outdated.then(|| (Instant::now(), "the stored assignment may be out of date"));
         let mut term =
             Term { identity, subscription_version: bid.subscription_version, watch, rejoin };
         let usable =
@@ -292,6 +299,16 @@ impl Classic {
         }
         self.judge(usable, plan_failed && !alone, &mut term);
         Ok(term)
+    }
+
+    /// Whether the next join may take the place of a static member's last process.
+    fn is_starting(&self) -> bool {
+        self.shared.settings.group_instance_id.is_some() && self.member_id.is_empty()
+    }
+
+    fn adopt(&mut self, identity: &Identity) {
+        self.member_id.clone_from(&identity.member_id);
+        self.identity = Some(identity.clone());
     }
 
     async fn join(&mut self, reason: &str) -> Result<(Bid, JoinGroupResponse), Failure> {
@@ -317,6 +334,11 @@ impl Classic {
             Some(Bid { topics, subscription_version: state.subscription_version(), owned })
         });
         let bid = self.heart.during(self.identity.as_ref(), true, bid).await?;
+        if self.is_starting() {
+            self.resubscribed |=
+                restart::has_resubscribed(&shared, &mut self.heart.coordinator, &bid.topics)
+                    .await?;
+        }
         let mut request = JoinGroupRequest {
             group_id: shared.settings.group(),
             session_timeout_ms: wire::millis(settings.session_timeout),

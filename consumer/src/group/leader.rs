@@ -1,8 +1,13 @@
 //! The duties of a classic group's leader: to assign, and to watch every member's topics.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use ottla_assignor::{Assignor, ClusterView, GroupAssignment, Member, hold_back, validate};
+use ottla_assignor::{
+    Assignor, ClusterView, GroupAssignment, Member, Partitions, hold_back, validate,
+};
 use ottla_protocol::{
     ErrorCode,
     group::{Assignment, Subscription},
@@ -24,10 +29,7 @@ use crate::{
 /// Above this many partitions or bytes, the work would hold up other tasks, so it goes to the
 /// runtime's blocking pool.
 const INLINE_PARTITIONS: usize = 2_000;
-const INLINE_BYTES: usize = 256 << 10;
-
-/// Precedes the digests in a static leader's assignment.
-const STAMP: &[u8] = b"ottla:1:";
+pub(super) const INLINE_BYTES: usize = 256 << 10;
 
 /// The topics that an assignment was made for. The broker does not rebalance when they change.
 pub(super) struct Watch {
@@ -64,38 +66,12 @@ impl Watch {
         view(&state.cluster, &self.interest.topics, self.with_racks) != *self.view
     }
 
-    /// A checksum of the partition counts of the watched topics that `include` accepts.
-    fn digest(&self, include: impl Fn(&str) -> bool) -> [u8; 4] {
-        let topics = self.view.topics().filter(|topic| include(topic.name()));
-        let counts: Vec<_> =
-            topics.map(|t| format!("{}:{}", t.name(), t.partition_count())).collect();
-        crc_fast::crc32_iscsi(counts.join(",").as_bytes()).to_be_bytes()
-    }
-
-    /// Digests of the group's topics, and of the leader's `own`, which are in order.
-    fn digests(&self, own: &[String]) -> [[u8; 4]; 2] {
-        let is_own = |name: &str| own.binary_search_by(|topic| topic.as_str().cmp(name)).is_ok();
-        [self.digest(|_| true), self.digest(is_own)]
-    }
-
-    /// A static leader that restarts is handed its stored assignment, and nothing says which
-    /// partitions existed when that was made. So it appends them to its own, where readers ignore
-    /// extra bytes.
-    pub(super) fn stamp(&self, plan: &mut Plan, leader: &str, own: &[String]) {
-        let digests = if plan.failure.is_none() { self.digests(own) } else { [[0; 4]; 2] };
-        if let Some(entry) = plan.assignments.iter_mut().find(|entry| entry.member_id == leader) {
-            entry.assignment =
-                [&entry.assignment[..], STAMP, digests.as_flattened()].concat().into();
-        }
-    }
-
-    /// Whether a stamp shows that `assignment` was made for other partitions than there are now.
-    /// A leader that is shown no members knows only its own topics.
-    pub(super) fn outdates(&self, assignment: &[u8], own: &[String], sees_members: bool) -> bool {
-        let stamped = assignment.split_last_chunk::<8>().filter(|(rest, _)| rest.ends_with(STAMP));
-        let [all, own] = self.digests(own);
-        stamped.is_some_and(|(_, then)| {
-            !then.ends_with(&own) || (sees_members && !then.starts_with(&all))
+    /// Whether `assigned` has as many partitions of each watched topic as there are.
+    pub(super) fn agrees_with(&self, assigned: &Partitions) -> bool {
+        let assigned: BTreeMap<_, _> = assigned.by_topic().collect();
+        self.interest.topics.iter().all(|name| {
+            assigned.get(name.as_str()).map(|partitions| partitions.len())
+                == self.view.topic(name).map(|topic| topic.partition_count())
         })
     }
 }
@@ -210,7 +186,10 @@ fn encode(
     members.iter().map(encode_one).collect()
 }
 
-async fn compute<T: Send + 'static>(large: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn compute<T: Send + 'static>(
+    large: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     if !large {
         return work();
     }

@@ -5,6 +5,7 @@ mod heartbeat;
 mod leader;
 mod membership;
 mod next_gen;
+mod restart;
 mod target;
 
 use std::{convert::Infallible, sync::Arc};

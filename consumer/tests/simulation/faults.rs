@@ -93,6 +93,7 @@ const REFUSALS: &[(ApiKey, &[ErrorCode])] = {
     ];
     &[
         (ApiKey::ConsumerGroupHeartbeat, &[MOVED, LOADING, E::FENCED_MEMBER_EPOCH, E::UNKNOWN_MEMBER_ID]),
+        (ApiKey::DescribeGroups, &[MOVED, LOADING]),
         (ApiKey::Fetch, LEADER),
         (ApiKey::FindCoordinator, &[E::COORDINATOR_NOT_AVAILABLE]),
         (ApiKey::Heartbeat, CLASSIC),

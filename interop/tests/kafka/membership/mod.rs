@@ -48,6 +48,32 @@ async fn static_members_restart_without_a_rebalance_and_still_notice_new_partiti
 }
 
 #[tokio::test]
+async fn static_members_that_restart_with_one_more_topic_share_it() -> Result<()> {
+    under_each_protocol(async |protocol| {
+        let kafka = Kafka::shared().await?;
+        let (old, new) = (kafka.topic("old", 2).await?, kafka.topic("new", 2).await?);
+        let start = async |name: &str, topics: &[&String]| {
+            let config = speaking(crate::support::config(kafka, &old), protocol);
+            Local::start(config.group_instance_id(name), |consumer, witness| {
+                consumer.subscribe_with_listener(topics, witness)
+            })
+            .await
+        };
+        let mut members = [start("0", &[&old]).await?, start("1", &[&old]).await?];
+        settled(&[&members[0].log, &members[1].log], 2).await?;
+        for place in 0..2 {
+            members[place].stop().await?;
+            members[place] = start(&place.to_string(), &[&old, &new]).await?;
+            let owned = || members.iter().map(|member| member.log.owned().len()).sum::<usize>();
+            eventually("an owner for every partition", || async { Ok(owned() == 4) }).await?;
+        }
+        settled(&[&members[0].log, &members[1].log], 4).await?;
+        try_join_all(members.iter().map(|member| member.stop())).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_duplicate_instance_id_fences_the_older_classic_member() -> Result<()> {
     let mut team = Team::new(Kafka::shared().await?, "fenced").await?;
     let config = team.config(Protocol::CooperativeSticky).group_instance_id("twin");
