@@ -48,23 +48,10 @@ macro_rules! in_both_styles {
 }
 pub(crate) use in_both_styles;
 
-/// Makes a test under both classic protocols of every `async fn NAME(Protocol)`.
 macro_rules! under_classic_protocols {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            use $crate::support::{Protocol, limited};
-
-            #[tokio::test(start_paused = true)]
-            async fn eager() {
-                limited(super::$name(Protocol::Eager)).await;
-            }
-
-            #[tokio::test(start_paused = true)]
-            async fn cooperative() {
-                limited(super::$name(Protocol::Cooperative)).await;
-            }
-        }
-    )*};
+    ($($names:tt)*) => {
+        $crate::support::under_protocols!({ eager: Eager, cooperative: Cooperative } for $($names)*);
+    };
 }
 pub(crate) use under_classic_protocols;
 

@@ -16,28 +16,31 @@ pub(crate) enum Protocol {
     NextGen,
 }
 
-/// Makes a test under each protocol of every `async fn NAME(protocol: Protocol)` that it lists.
-macro_rules! under_each_protocol {
-    ($($name:ident),* $(,)?) => {$(
+/// Makes a module of every `async fn NAME(protocol: Protocol)`, with a test for each protocol.
+macro_rules! under_protocols {
+    ($protocols:tt for $($name:ident),* $(,)?) => {$(
+        $crate::support::under_protocols!(mod $name $protocols);
+    )*};
+    (mod $name:ident { $($test:ident: $protocol:ident),* }) => {
         mod $name {
             use $crate::support::{Protocol, limited};
-
-            #[tokio::test(start_paused = true)]
-            async fn eager() {
-                limited(super::$name(Protocol::Eager)).await;
-            }
-
-            #[tokio::test(start_paused = true)]
-            async fn cooperative() {
-                limited(super::$name(Protocol::Cooperative)).await;
-            }
-
-            #[tokio::test(start_paused = true)]
-            async fn next_gen() {
-                limited(super::$name(Protocol::NextGen)).await;
-            }
+            $(
+                #[tokio::test(start_paused = true)]
+                async fn $test() {
+                    limited(super::$name(Protocol::$protocol)).await;
+                }
+            )*
         }
-    )*};
+    };
+}
+pub(crate) use under_protocols;
+
+macro_rules! under_each_protocol {
+    ($($names:tt)*) => {
+        $crate::support::under_protocols! {
+            { eager: Eager, cooperative: Cooperative, next_gen: NextGen } for $($names)*
+        }
+    };
 }
 pub(crate) use under_each_protocol;
 
