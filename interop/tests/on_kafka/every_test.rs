@@ -1,0 +1,52 @@
+//! Runs all the other tests of this program, and tells those that failed on Kafka from those that
+//! turned out to need the testkit.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::process::Command;
+
+const MARK: &str = "needs the testkit: ";
+
+/// Tests that use no hook and still cannot run here, by the start of their names.
+const EXCEPTIONS: &[&str] = &[
+    // It makes 64 clusters.
+    "acks_rebalances::work_discarded_by_a_revoke_never_counts_as_done",
+    // It waits for the broker to end a session.
+    "finished::finished_offsets_survive_a_crash",
+];
+
+/// If fewer pass, something that they all use has come to need the testkit.
+const AT_LEAST: usize = 150;
+
+/// Ends a test that has asked for something that only the testkit can do.
+pub(crate) fn needs_the_testkit() -> ! {
+    // Unlike `eprintln!`, this is not captured.
+    let line = format!("{MARK}{}\n", std::thread::current().name().unwrap_or_default());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    panic!("this test needs the testkit");
+}
+
+#[test]
+fn that_needs_no_hook_passes() {
+    let mut others = Command::new(std::env::current_exe().unwrap());
+    others.args(["--test-threads", "10", "--color", "never", "--skip", "every_test::"]);
+    others.args(EXCEPTIONS.iter().flat_map(|name| ["--skip", name]));
+    let output = others.env_remove("RUST_TEST_NOCAPTURE").output().unwrap();
+    let [report, marks] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(report.contains("\ntest result: "), "the tests did not end:\n{report}\n{marks}");
+
+    let hooked: BTreeSet<_> = marks.lines().filter_map(|line| line.strip_prefix(MARK)).collect();
+    let ended = |outcome| {
+        let lines = report.lines().filter_map(|line| line.strip_prefix("test "));
+        let names = lines.filter_map(|line| line.strip_suffix(outcome));
+        Vec::from_iter(names.filter(|name| !hooked.contains(name)))
+    };
+    let (passed, failed) = (ended(" ... ok"), ended(" ... FAILED"));
+    for name in &failed {
+        let said = report.split("\n---- ").find(|part| part.starts_with(&format!("{name} stdout")));
+        println!("---- {}", said.unwrap_or(name));
+    }
+    println!("{} passed on Kafka, and {} need the testkit", passed.len(), hooked.len());
+    assert!(failed.is_empty(), "these failed on Kafka: {failed:#?}");
+    assert!(passed.len() >= AT_LEAST);
+}
