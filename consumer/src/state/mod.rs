@@ -7,6 +7,7 @@ mod buffer;
 mod commit_queue;
 mod committing;
 mod delivery;
+mod drafting;
 mod faults;
 mod fetching;
 mod ledger;
@@ -43,8 +44,9 @@ use self::{
 };
 pub(crate) use self::{
     commit_queue::Issuer,
-    committing::{CommitBatch, Draft},
+    committing::CommitBatch,
     delivery::Haul,
+    drafting::Draft,
     faults::Source,
     fetching::{Fetched, Plan, Want},
     membership::{Identity, Order},
