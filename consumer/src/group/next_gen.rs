@@ -51,6 +51,11 @@ pub(super) struct NextGen {
     /// What to subscribe to, and the version of the subscription that it comes from.
     topics: Topics,
     subscription_version: Option<u64>,
+    /// The last heartbeat got no reply.
+    unanswered: bool,
+    /// Such a heartbeat may still reach the coordinator, after later ones, and take with it an
+    /// assignment that is sent only once. Until then, every heartbeat is full, and so asks again.
+    full_until: Option<Instant>,
 }
 
 impl Membership for NextGen {
@@ -117,6 +122,8 @@ impl NextGen {
             present: false,
             topics: Topics::default(),
             subscription_version: None,
+            unanswered: false,
+            full_until: None,
         }
     }
 
@@ -175,12 +182,17 @@ impl NextGen {
         }
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
+        let now = Instant::now();
+        if std::mem::replace(&mut self.unanswered, true) {
+            self.full_until = Some(now + self.session());
+        }
+        let confirmed = confirmed.filter(|_| self.full_until.is_none_or(|until| now >= until));
         let mut request = self.request(self.epoch);
         {
             let mut state = shared.lock();
             self.follow_subscription(&state);
             if confirmed.is_none() || target.acknowledgement_is_due(&state) {
-                request.topic_partitions = Some(target.owned(&mut state, Instant::now()));
+                request.topic_partitions = Some(target.owned(&mut state, now));
             }
         }
         if confirmed.is_none() {
@@ -195,6 +207,7 @@ impl NextGen {
         }
         self.present = true;
         let reply = self.coordinator.call_within(&request, self.session() / 2).await?;
+        self.unanswered = false;
         Ok((reply, request.topic_partitions.is_some()))
     }
 

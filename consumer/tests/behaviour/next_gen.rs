@@ -32,6 +32,7 @@ limited_tests! {
     stale_commit_is_sent_again_before_the_revoke_is_acknowledged,
     lost_acknowledgement_is_followed_by_the_full_state,
     repeated_assignment_is_acknowledged_without_a_callback,
+    assignment_taken_by_an_abandoned_heartbeat_is_asked_for_again,
     steady_heartbeats_carry_only_what_changed,
     unnamed_topic_id_is_reported_and_starts_once_metadata_has_it,
     fenced_member_is_silent_until_its_callbacks_are_over,
@@ -142,6 +143,23 @@ async fn repeated_assignment_is_acknowledged_without_a_callback() {
     poll_for([&mut a], 10).await;
     assert_eq!((next.count(), a.consumer.stats().rebalances), (1, 1));
     assert!(a.log.notices().is_empty());
+}
+
+async fn assignment_taken_by_an_abandoned_heartbeat_is_asked_for_again() {
+    let scene = scene(1);
+    let mut a = scene.reader(scene.config("a")).await;
+    heartbeats(&scene).disconnect();
+    poll_for([&mut a], 5).await;
+    // As if that heartbeat arrived only now, and the news went with its reply.
+    heartbeats(&scene).always().rewrite(|request, reply| {
+        reply.assignment.take_if(|_| !is_full(request));
+    });
+    scene.cluster.add_partitions(TOPIC, 1);
+    poll_for([&mut a], 5).await;
+    assert_eq!(a.owned().len(), 2);
+
+    poll_for([&mut a], 45).await;
+    assert!(!is_full(scene.cluster.requests::<Heartbeat>().last().unwrap()));
 }
 
 async fn steady_heartbeats_carry_only_what_changed() {
