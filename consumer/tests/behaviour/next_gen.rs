@@ -156,7 +156,7 @@ async fn assignment_taken_by_an_abandoned_heartbeat_is_asked_for_again() {
     });
     scene.cluster.add_partitions(TOPIC, 1);
     poll_for([&mut a], 5).await;
-    assert_eq!(a.owned().len(), 2);
+    assert_eq!(a.log.owned().len(), 2);
 
     poll_for([&mut a], 45).await;
     assert!(!is_full(scene.cluster.requests::<Heartbeat>().last().unwrap()));
