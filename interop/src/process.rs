@@ -90,6 +90,9 @@ impl Process {
         let scratch = Scratch::new()?;
         let stderr = scratch.path().join("stderr");
         let mut child = command
+            // A backtrace follows its error, and would push that out of the last words.
+            .env("RUST_BACKTRACE", "0")
+            .env("RUST_LIB_BACKTRACE", "0")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(fs::File::create(&stderr)?)
@@ -203,6 +206,17 @@ mod tests {
         process.signal(Signal::STOP)?;
         drop(process.running().watchdog.as_mut().context("no watchdog")?.0.stdin.take());
         assert_eq!(std::os::unix::process::ExitStatusExt::signal(&process.wait().await?), Some(9));
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_child_is_told_to_print_no_backtrace() -> Result<()> {
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo $RUST_BACKTRACE $RUST_LIB_BACKTRACE >&2"]);
+        command.envs([("RUST_BACKTRACE", "1"), ("RUST_LIB_BACKTRACE", "1")]);
+        let process = Process::spawn("member", &mut command, drop)?;
+        process.wait().await?;
+        assert_eq!(process.last_words(), "0 0");
         Ok(())
     }
 

@@ -75,6 +75,7 @@ impl Program {
             .args(args.split_whitespace())
             .current_dir(folder)
             .env_remove("RUST_BACKTRACE")
+            .env_remove("RUST_LIB_BACKTRACE")
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)

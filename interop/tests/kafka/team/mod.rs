@@ -211,11 +211,11 @@ impl<'a> Team<'a> {
         member.kill().await
     }
 
-    /// Waits for a process to end by itself, and returns what it said last.
+    /// Waits for a process to end by itself, and returns its standard error.
     pub(crate) async fn fails(&mut self, member: &Member) -> Result<String> {
         self.take(member.log())?;
         ensure!(!member.wait().await?.success(), "{} ended well", member.log().name());
-        Ok(member.process().last_words())
+        Ok(member.process().stderr())
     }
 
     pub(crate) async fn grow(&mut self, partitions: usize) -> Result<()> {
