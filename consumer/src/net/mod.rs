@@ -11,11 +11,13 @@ mod dialer;
 mod link;
 mod pool;
 mod sasl;
+mod socket;
 mod tcp;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
+mod trickle;
 mod versions;
 
 pub(crate) use self::{

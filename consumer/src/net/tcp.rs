@@ -7,6 +7,7 @@ use tokio::{
     task::JoinSet,
 };
 
+use super::socket::Socket;
 use crate::{config::Settings, connector::Connector};
 
 /// How long one address of a name has to itself before the next is tried beside it (RFC 8305).
@@ -67,9 +68,9 @@ impl Tcp {
 }
 
 impl Connector for Tcp {
-    type Stream = TcpStream;
+    type Stream = Socket;
 
-    async fn connect(&self, host: String, port: u16) -> io::Result<TcpStream> {
-        self.race(tokio::net::lookup_host((host, port)).await?).await
+    async fn connect(&self, host: String, port: u16) -> io::Result<Socket> {
+        self.race(tokio::net::lookup_host((host, port)).await?).await.map(Socket::new)
     }
 }
