@@ -1,5 +1,7 @@
 //! Fetching from one broker.
 
+mod appetite;
+mod planner;
 mod response;
 mod session;
 mod task;

@@ -37,6 +37,10 @@ pub(super) struct Session {
 }
 
 impl Session {
+    pub(super) fn len(&self) -> usize {
+        self.partitions.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.partitions.is_empty()
     }

@@ -109,6 +109,8 @@ impl Buffer {
 
     pub(crate) fn push(&mut self, fetch_offset: i64, reader: LogReader, charge: Arc<Charge>) {
         let (decoded, rest) = (VecDeque::new(), Undecoded::Waiting(reader));
+        // Most partitions never have a second, and room for four is much for thousands of them.
+        self.segments.reserve_exact(1);
         self.segments.push_back(Segment { fetch_offset, decoded, rest, charge, unshared: false });
     }
 

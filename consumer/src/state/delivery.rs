@@ -34,8 +34,8 @@ pub(super) struct Delivery {
     pub(super) round: Round,
     /// Counts calls that may return records.
     count: u64,
-    /// The last call found nothing to hand out, and nothing has arrived since.
-    pub(super) starved: bool,
+    /// Since when calls have found nothing to hand out, if nothing has arrived since.
+    pub(super) starved_since: Option<Instant>,
     /// Rises whenever acks may have been revoked.
     pub(super) revocations: u64,
     drain_waits: bool,
@@ -97,9 +97,15 @@ impl State {
         if starved && haul.tracked && !self.delivery.queue.is_empty() {
             self.ledgers.inbox.watch();
         }
-        self.wake.fetchers |= starved && !self.delivery.starved && self.prefetch.wants_room;
-        self.delivery.starved = starved;
+        let earlier = self.delivery.starved_since;
+        self.wake.fetchers |= starved && earlier.is_none() && self.prefetch.wants_room;
+        self.delivery.starved_since = starved.then(|| earlier.unwrap_or(now));
         None
+    }
+
+    /// How long the application has been waiting for records.
+    pub(crate) fn starved_for(&self, now: Instant) -> Duration {
+        self.delivery.starved_since.map_or(Duration::ZERO, |since| now - since)
     }
 
     #[inline]
@@ -208,7 +214,7 @@ impl State {
     }
 
     pub(super) fn data_arrived(&mut self) {
-        self.delivery.starved = false;
+        self.delivery.starved_since = None;
         self.wake.poll = true;
         self.wake.decoders |= self.settings.decode_tasks > 0;
     }

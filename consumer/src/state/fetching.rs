@@ -164,7 +164,7 @@ impl State {
             return Ok(size);
         }
         let mut recheck = None;
-        if self.delivery.starved {
+        if self.delivery.starved_since.is_some() {
             recheck = self.make_room(now);
             if self.prefetched_bytes() < budget {
                 return Ok(size);

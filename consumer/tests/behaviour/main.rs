@@ -15,6 +15,7 @@ mod commits;
 mod commits_stored;
 mod deadlines;
 mod divergence;
+mod fetch_sizes;
 mod fetching;
 mod finished;
 mod lasting_faults;
