@@ -1,5 +1,4 @@
 use std::fmt;
-use std::hint::black_box;
 
 use bytes::{Buf, Bytes};
 
@@ -8,10 +7,6 @@ use super::batch::{locate_fault, successor_offset};
 use super::draft::Draft;
 use super::error::Cause;
 use super::{BatchError, BatchHeader, Decoder, RecordBlock};
-
-/// Each header tells where the next is, so a walk over small batches would wait for memory at every
-/// step. Loading a byte this far ahead overlaps those waits.
-const READ_AHEAD: usize = 2048;
 
 /// Reads the records field of one partition in one Fetch response, a block at a time.
 pub struct LogReader {
@@ -38,9 +33,6 @@ impl LogReader {
             match BatchHeader::parse(&bytes[complete..]) {
                 Ok(Some(batch)) => {
                     complete += batch.size();
-                    if batch.size() < READ_AHEAD {
-                        black_box(bytes.get(complete + READ_AHEAD).copied());
-                    }
                     end_offset = Some(batch.next_offset().max(end_offset.unwrap_or(position)));
                 }
                 Ok(None) => break bytes.truncate(complete),
