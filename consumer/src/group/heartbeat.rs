@@ -27,8 +27,8 @@ pub(super) struct Heart {
     shared: Arc<Shared>,
     pub(super) coordinator: Coordinator,
     due: Instant,
-    /// The next pause. It doubles up to the heartbeat interval.
-    pause: Duration,
+    /// Pauses since news was last expected. They double up to the heartbeat interval.
+    pauses: u32,
     /// The coordinator has said that it does not know the member id.
     pub(super) disowned: bool,
     backoff: Backoff,
@@ -41,7 +41,7 @@ impl Heart {
             shared: Arc::clone(shared),
             coordinator,
             due: Instant::now(),
-            pause: shared.settings.heartbeat_interval,
+            pauses: u32::MAX,
             disowned: false,
             backoff,
         }
@@ -49,14 +49,15 @@ impl Heart {
 
     /// Another request has just shown the member to be alive.
     pub(super) fn rest(&mut self) {
-        let pause = self.pause.min(self.shared.settings.heartbeat_interval);
-        (self.due, self.pause) = (Instant::now() + pause, pause.saturating_mul(2));
+        let longest = self.shared.settings.heartbeat_interval;
+        self.due = Instant::now() + Backoff::nominal(SHORTEST_PAUSE, longest, self.pauses);
+        self.pauses = self.pauses.saturating_add(1);
     }
 
     /// Rests briefly, since another round may follow and only a heartbeat tells of it. As the pauses
     /// double, the news is late by no more than the time that it took to arise.
     pub(super) fn expect_news(&mut self) {
-        self.pause = SHORTEST_PAUSE;
+        self.pauses = 0;
         self.rest();
     }
 
