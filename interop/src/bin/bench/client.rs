@@ -52,10 +52,18 @@ impl Client {
     fn tuning(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Ottla | Self::Floor | Self::FranzGo => &[],
-            Self::Kacrab | Self::Java => {
-                &[("max.poll.records", "10000"), ("receive.buffer.bytes", "-1")]
-            }
-            Self::Rdkafka => &[("check.crcs", "true"), ("fetch.queue.backoff.ms", "1")],
+            Self::Kacrab => &[
+                ("fetch.max.bytes", "4194304"),
+                ("max.poll.records", "10000"),
+                ("receive.buffer.bytes", "-1"),
+            ],
+            Self::Java => &[("max.poll.records", "10000"), ("receive.buffer.bytes", "-1")],
+            Self::Rdkafka => &[
+                ("check.crcs", "true"),
+                ("fetch.max.bytes", "4194304"),
+                ("fetch.queue.backoff.ms", "1"),
+                ("queued.min.messages", "10000"),
+            ],
         }
     }
 
