@@ -65,7 +65,8 @@ async fn each_partition_has_one_run_in_a_poll() {
             let records = consumer.poll().await.unwrap();
             let names: Partitions = records.partitions().map(|run| run.topic_partition()).collect();
             assert_eq!(names.len(), records.partitions().count());
-            assert_eq!(records.iter().len(), records.partitions().map(|run| run.len()).sum());
+            let in_runs: usize = records.partitions().map(|run| run.len()).sum();
+            assert_eq!(records.iter().len(), in_runs);
             for run in records.partitions() {
                 let offsets = seen.entry(run.topic_partition().partition()).or_default();
                 offsets.extend(run.iter().map(|record| record.detach().offset()));

@@ -11,12 +11,22 @@ const MARK: &str = "needs the testkit: ";
 const EXCEPTIONS: &[&str] = &[
     // It makes 64 clusters.
     "acks_rebalances::work_discarded_by_a_revoke_never_counts_as_done",
-    // It waits for the broker to end a session.
+    // They wait for the broker to end a session.
     "finished::finished_offsets_survive_a_crash",
+    "membership_static::partitions_move_on_when_the_session_ends",
+    // The stand-in writes every batch uncompressed.
+    "logs::batch_past_the_decompression_limit_names_the_setting",
+    "logs::decoding_tasks_decompress_before_any_poll",
+    // The stand-in adds time to each round of a rebalance.
+    "membership_classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
+    // The broker matches the pattern, and knows the topics only by their aliases.
+    "membership_topics::pattern_and_names_replace_each_other::next_gen",
+    "membership_topics::pattern_follows_topics_as_they_come_and_go::next_gen",
+    "subscriptions::same_pattern_changes_nothing_and_another_replaces_it::next_gen",
 ];
 
 /// If fewer pass, something that they all use has come to need the testkit.
-const AT_LEAST: usize = 150;
+const AT_LEAST: usize = 400;
 
 /// Ends a test that has asked for something that only the testkit can do.
 pub(crate) fn needs_the_testkit() -> ! {
@@ -43,7 +53,8 @@ fn that_needs_no_hook_passes() {
     };
     let (passed, failed) = (ended(" ... ok"), ended(" ... FAILED"));
     for name in &failed {
-        let said = report.split("\n---- ").find(|part| part.starts_with(&format!("{name} stdout")));
+        let mut parts = report.split("\nfailures:").flat_map(|part| part.split("\n---- "));
+        let said = parts.find(|part| part.starts_with(&format!("{name} stdout")));
         println!("---- {}", said.unwrap_or(name));
     }
     println!("{} passed on Kafka, and {} need the testkit", passed.len(), hooked.len());

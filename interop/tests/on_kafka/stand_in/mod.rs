@@ -9,7 +9,7 @@ mod relay;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -44,20 +44,24 @@ fn now<T: Send>(call: impl Future<Output = T> + Send) -> T {
     std::thread::scope(|scope| scope.spawn(|| RUNTIME.block_on(call)).join().unwrap())
 }
 
+const LARGEST_BATCH: usize = 8 << 20;
+
 struct Broker {
     kafka: Kafka,
     admin: Admin,
-    producer: Producer,
+    /// One test at a time, since a flush would cut another's batch short.
+    producer: Mutex<Producer>,
 }
 
 static BROKER: LazyLock<Broker> = LazyLock::new(|| {
     let start = async {
         // The paused clock can fall behind the real one, and heartbeats with it.
         let kafka = Kafka::builder().property("group.consumer.session.timeout.ms", 60_000);
-        let kafka = kafka.start().await?;
+        let kafka = kafka.property("message.max.bytes", LARGEST_BATCH).start().await?;
         // Only the flush at the end of a call sends a batch.
         let producer = kafka.producer(Library::Java).set("linger.ms", 5000);
-        let producer = producer.set("batch.size", 256 << 10).open().await?;
+        let producer = producer.set("batch.size", 256 << 10).set("max.request.size", LARGEST_BATCH);
+        let producer = Mutex::new(producer.open().await?);
         // The first look-up creates the offsets topic, which the coordinator then has to load.
         let admin = kafka.admin();
         admin.committed("nobody", "nothing").await?;
@@ -89,6 +93,22 @@ impl Builder {
     }
 
     pub(crate) fn release(self, _: testkit::Release) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn racks<const N: usize>(self, _: [&str; N]) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn replication_factor(self, _: usize) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn session_timeouts(self, _: RangeInclusive<Duration>) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn fetch_session_slots(self, _: usize) -> Self {
         needs_the_testkit()
     }
 
@@ -193,7 +213,8 @@ impl Partition {
         let (topic, number) = (self.id.topic(), self.id.partition());
         let records = unpack(records.into()).map(|record| record.partition(number));
         let (alias, records) = (self.world.names.alias(topic), Vec::from_iter(records));
-        let offsets = now(BROKER.producer.send(&alias, records)).unwrap();
+        let offsets = now(BROKER.producer.lock().unwrap().send(&alias, records));
+        let offsets = offsets.unwrap();
         let written = offsets[0]..offsets[offsets.len() - 1] + 1;
         self.world.ends.lock().unwrap().get_mut(topic).unwrap()[number as usize] = written.end;
         self.world.logs_changed.send_replace(());
