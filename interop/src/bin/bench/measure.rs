@@ -197,7 +197,7 @@ impl Bench<'_> {
     async fn follow(&self, client: Client, topic: &str) -> Result<Vec<(Metric, f64)>> {
         let setup = self.setup(client, "latest").cooperative();
         let mut first = setup.start("tail", "plain", topic, 0).await?;
-        let (warm_up, measured) = (2000, self.options.scaled(3000));
+        let (warm_up, measured) = (2000, self.options.scaled(5000));
         let mut ages = Vec::new();
         for _ in 0..warm_up + measured {
             let [_, _, age] = first.numbers().await?;
@@ -229,13 +229,15 @@ impl Bench<'_> {
         }
         let span = Duration::from_millis(self.options.scaled(10_000).max(1000));
         sleep(span / 4).await;
-        let before: Vec<_> = waiting.iter().map(|(_, running)| running.cpu()).collect();
-        sleep(span).await;
-        for ((client, running), before) in waiting.iter().zip(before) {
-            let used = before.and_then(|before| Ok(running.cpu()?.saturating_sub(before)));
-            let figures =
-                used.map(|used| vec![(Metric::IdleCpu, used as f64 / 1e6 / span.as_secs_f64())]);
-            self.record((IDLE, *client, "plain"), figures)?;
+        for _ in 0..self.options.rounds {
+            let before: Vec<_> = waiting.iter().map(|(_, running)| running.cpu()).collect();
+            sleep(span).await;
+            for ((client, running), before) in waiting.iter().zip(before) {
+                let used = before.and_then(|before| Ok(running.cpu()?.saturating_sub(before)));
+                let per_second = |used| used as f64 / 1e6 / span.as_secs_f64();
+                let figures = used.map(|used| vec![(Metric::IdleCpu, per_second(used))]);
+                self.record((IDLE, *client, "plain"), figures)?;
+            }
         }
         admin.delete_topic(&topic).await
     }
