@@ -230,7 +230,7 @@ impl Brokers {
         let link = Arc::clone(
             (self.leaders.lock().unwrap_or_else(PoisonError::into_inner).entry(node))
                 .or_insert_with(|| {
-                    Arc::new(Mutex::new(self.shared.dialer.link("offset look-ups")))
+                    Arc::new(Mutex::new(Link::new(&self.shared.dialer, "offset look-ups")))
                 }),
         );
         let mut link = link.lock().await;

@@ -27,7 +27,7 @@ pub(crate) struct Coordinator {
 
 impl Coordinator {
     pub(crate) fn new(shared: &Arc<Shared>, purpose: &'static str) -> Self {
-        let (link, turn) = (shared.dialer.link(purpose), shared.dialer.rng().u16(..).into());
+        let (link, turn) = (Link::new(&shared.dialer, purpose), shared.dialer.rng().u16(..).into());
         Self { shared: Arc::clone(shared), link, address: None, turn, blocked: false }
     }
 

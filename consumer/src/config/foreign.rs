@@ -1,6 +1,6 @@
 //! Keys of other clients that are not settings here: which to pass over, and which to refuse.
 
-use super::spelling;
+use super::{guarded::GUARDED, spelling};
 
 /// Keys that change nothing that an application relies on. `*` stands for any ending.
 #[rustfmt::skip]
@@ -38,54 +38,6 @@ pub(super) const IGNORED: &[&str] = &[
     "security.providers", "ssl.provider", "ssl.providers", "ssl.keymanager.algorithm",
     "ssl.trustmanager.algorithm", "ssl.secure.random.implementation", "ssl.ca.certificate.stores",
     "ssl.client.auth", "ssl.engine.id",
-];
-
-/// A key that would be unsafe to ignore, unless its value is empty or one of `harmless`.
-pub(super) struct Guarded {
-    pub(super) key: &'static str,
-    harmless: &'static [&'static str],
-    advice: &'static str,
-}
-
-const fn guard(key: &'static str, harmless: &'static [&str], advice: &'static str) -> Guarded {
-    Guarded { key, harmless, advice }
-}
-
-const STORES: &[&str] = &["JKS", "PKCS12", "PEM"];
-const STORE_ADVICE: &str = "only JKS, PKCS12 and PEM stores can be read";
-const USE_RUSTLS: &str =
-    "not supported as a setting; build it into `ConsumerConfig::rustls_config`";
-
-pub(super) const GUARDED: &[Guarded] = &[
-    guard(
-        "enable.auto.offset.store",
-        &["true"],
-        "there is no offset store, and ignoring this would commit unfinished work; remove it, and \
-         use `poll_tracked` with acks, or `enable.auto.commit=false`",
-    ),
-    guard(
-        "enable.partition.eof",
-        &["false"],
-        "there is no end-of-partition event; compare `position` with `end_offsets`",
-    ),
-    guard("offset.store.method", &["broker"], "offsets are only stored in the broker"),
-    guard("group.protocol.type", &["consumer"], "only groups of type `consumer` can be joined"),
-    guard("topic.blacklist", &[], "not supported; leave those topics out of the subscription"),
-    guard("config.providers", &[], "placeholders are not expanded; `set` the values themselves"),
-    guard("zookeeper.connect", &[], "consumers find the cluster through `bootstrap.servers`"),
-    guard("ssl.truststore.type", STORES, STORE_ADVICE),
-    guard("ssl.keystore.type", STORES, STORE_ADVICE),
-    guard(
-        "ssl.protocol",
-        &["TLS", "SSL", "TLSv1.2", "TLSv1.3"],
-        "only TLSv1.2 and TLSv1.3 are spoken; `ssl.enabled.protocols` chooses between them",
-    ),
-    guard("ssl.cipher.suites", &[], USE_RUSTLS),
-    guard("ssl.curves.list", &[], USE_RUSTLS),
-    guard("ssl.sigalgs.list", &[], USE_RUSTLS),
-    guard("ssl.crl.location", &[], USE_RUSTLS),
-    guard("ssl.engine.factory.class", &[], USE_RUSTLS),
-    guard("ssl.engine.location", &[], USE_RUSTLS),
 ];
 
 /// Decides about a key that is not a setting. Its value may be a secret, so it is never shown.

@@ -2,6 +2,7 @@
 
 mod choices;
 mod foreign;
+mod guarded;
 mod jaas;
 mod properties;
 mod servers;

@@ -1,7 +1,7 @@
 //! Which setting a misspelled key stands for.
 
 use super::{
-    foreign::GUARDED,
+    guarded::GUARDED,
     settings::{self, TABLE},
 };
 

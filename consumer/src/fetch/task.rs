@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) -> Infallible {
-    let mut link = shared.dialer.link("fetch");
+    let mut link = Link::new(&shared.dialer, "fetch");
     let mut backoff = shared.dialer.backoff();
     let mut planner = Planner::new(node, shared.dialer.rng());
     loop {

@@ -1,12 +1,15 @@
 //! Frames over a stream: one request, then its response.
 
-use std::{io, sync::atomic::Ordering::Relaxed};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use bytes::{Bytes, BytesMut};
 use ottla_protocol::{Request, frame, records::BufferPool};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Dialer;
+use super::commons::Commons;
 use crate::{Error, address::BrokerAddress, connector::Stream};
 
 /// One read of this size takes in a whole heartbeat or commit response, or the start of a fetch.
@@ -23,7 +26,7 @@ const REQUEST_ID: std::ops::Range<usize> = 8..12;
 pub(super) struct Channel {
     stream: Stream,
     pub(super) broker: BrokerAddress,
-    pub(super) dialer: Dialer,
+    pub(super) commons: Arc<Commons>,
     first_read: Box<[u8; FIRST_READ]>,
     correlation_id: i32,
     /// Whether the peer has shown that it speaks Kafka.
@@ -34,11 +37,11 @@ pub(super) struct Channel {
 pub(super) fn encode<R: Request>(
     request: &R,
     version: i16,
-    dialer: &Dialer,
+    commons: &Commons,
     broker: &BrokerAddress,
 ) -> Result<BytesMut, Error> {
     let mut out = BytesMut::with_capacity(256);
-    frame::encode_request(request, version, 0, Some(&dialer.settings().client_id), &mut out)
+    frame::encode_request(request, version, 0, Some(&commons.settings().client_id), &mut out)
         .map_err(|error| Error::protocol(broker, error))?;
     Ok(out)
 }
@@ -54,7 +57,7 @@ pub(super) fn decode<R: Request>(
 /// Tells TLS's refusals, which will be repeated, from the network's failures.
 pub(super) fn io_error(broker: &BrokerAddress, error: io::Error) -> Error {
     #[cfg(feature = "tls")]
-    if let Some(refusal) = super::tls::refusal(&error) {
+    if let Some(refusal) = super::tls_refusal::explain(&error) {
         return Error::tls(broker, refusal);
     }
     if error.kind() == io::ErrorKind::UnexpectedEof {
@@ -65,9 +68,9 @@ pub(super) fn io_error(broker: &BrokerAddress, error: io::Error) -> Error {
 }
 
 impl Channel {
-    pub(super) fn new(stream: Stream, broker: BrokerAddress, dialer: Dialer) -> Self {
+    pub(super) fn new(stream: Stream, broker: BrokerAddress, commons: Arc<Commons>) -> Self {
         let first_read = Box::new([0; FIRST_READ]);
-        Self { stream, broker, dialer, first_read, correlation_id: 0, proven: false }
+        Self { stream, broker, commons, first_read, correlation_id: 0, proven: false }
     }
 
     pub(super) fn has_answered(&self) -> bool {
@@ -79,7 +82,7 @@ impl Channel {
         request: &R,
         version: i16,
     ) -> Result<R::Response, Error> {
-        let request = encode(request, version, &self.dialer, &self.broker)?;
+        let request = encode(request, version, &self.commons, &self.broker)?;
         decode::<R>(&self.exchange(request).await?, version, &self.broker)
     }
 
@@ -96,7 +99,7 @@ impl Channel {
             }
             return Err(io_error(&self.broker, error));
         }
-        self.dialer.counters().bytes_sent.fetch_add(request.len() as u64, Relaxed);
+        self.commons.counters().bytes_sent.fetch_add(request.len() as u64, Relaxed);
         self.receive().await
     }
 
@@ -132,7 +135,7 @@ impl Channel {
         } else if start.len() == length {
             Bytes::copy_from_slice(start)
         } else {
-            let pool = self.dialer.pool();
+            let pool = self.commons.pool();
             let mut buffer = pool.take(length);
             let (head, rest) = buffer[..length].split_at_mut(start.len());
             head.copy_from_slice(start);
@@ -140,7 +143,7 @@ impl Channel {
             pool.share(buffer, length)
         };
         self.proven = true;
-        self.dialer.counters().bytes_received.fetch_add(4 + length as u64, Relaxed);
+        self.commons.counters().bytes_received.fetch_add(4 + length as u64, Relaxed);
         Ok(response)
     }
 
@@ -148,7 +151,7 @@ impl Channel {
         let not_kafka = |what| format!("the port is not Kafka's: it answers in {what}");
         match start {
             [0x15 | 0x16, 3, ..] => {
-                let protocol = self.dialer.settings().security_protocol;
+                let protocol = self.commons.settings().security_protocol;
                 let advice = format!(
                     "the port expects TLS, but `security.protocol` is {protocol}; set it to {}",
                     if protocol.uses_sasl() { "SASL_SSL" } else { "SSL or SASL_SSL" }
@@ -165,7 +168,7 @@ impl Channel {
     fn check_head(&self) -> Result<usize, Error> {
         let [a, b, c, d, e, f, g, h, ..] = *self.first_read;
         let (length, id) = (i32::from_be_bytes([a, b, c, d]), i32::from_be_bytes([e, f, g, h]));
-        let (awaited, limit) = (self.correlation_id, self.dialer.settings().max_response_bytes);
+        let (awaited, limit) = (self.correlation_id, self.commons.settings().max_response_bytes);
         let problem = match usize::try_from(length) {
             Ok(length @ 4..) if id == awaited && length <= limit => return Ok(length),
             Ok(4..) if id == awaited => format!(

@@ -5,7 +5,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -18,9 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Dialer,
     channel::{self, Channel},
-    dialer::lock,
+    commons::{Commons, Suspicion, lock},
+    sasl::Sasl,
     versions::Versions,
 };
 use crate::{Error, address::BrokerAddress};
@@ -31,7 +31,7 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
 /// A connection that has agreed on versions and logged in. Dropping it closes the socket.
 pub(crate) struct Connection {
     broker: BrokerAddress,
-    pub(super) dialer: Dialer,
+    pub(super) commons: Arc<Commons>,
     versions: Versions,
     calls: mpsc::UnboundedSender<Call>,
     shared: Arc<Shared>,
@@ -47,6 +47,12 @@ struct Shared {
     failure: OnceLock<Error>,
 }
 
+/// A connection's SASL session.
+pub(super) struct Login {
+    pub(super) sasl: Arc<Sasl>,
+    pub(super) renew_at: Option<Instant>,
+}
+
 struct Call {
     api: ApiKey,
     request: BytesMut,
@@ -55,13 +61,13 @@ struct Call {
 }
 
 impl Connection {
-    pub(super) fn spawn(channel: Channel, versions: Versions, renew_at: Option<Instant>) -> Self {
-        let (broker, dialer) = (channel.broker.clone(), channel.dialer.clone());
+    pub(super) fn spawn(channel: Channel, versions: Versions, login: Option<Login>) -> Self {
+        let (broker, commons) = (channel.broker.clone(), Arc::clone(&channel.commons));
         let (calls, queue) = mpsc::unbounded_channel();
         let shared = Arc::<Shared>::default();
-        let task = Task { channel, versions: versions.clone(), renew_at, queue, next: None };
+        let task = Task { channel, versions: versions.clone(), login, queue, next: None };
         let task = tokio::spawn(task.run(Arc::clone(&shared))).abort_handle();
-        Self { broker, dialer, versions, calls, shared, throttled_until: Mutex::new(None), task }
+        Self { broker, commons, versions, calls, shared, throttled_until: Mutex::new(None), task }
     }
 
     pub(crate) fn address(&self) -> &BrokerAddress {
@@ -86,14 +92,14 @@ impl Connection {
         version: i16,
         wait: Duration,
     ) -> Result<R::Response, Error> {
-        let request = channel::encode(request, version, &self.dialer, &self.broker)?;
+        let request = channel::encode(request, version, &self.commons, &self.broker)?;
         let throttled_until = *lock(&self.throttled_until);
         if let Some(until) = throttled_until.filter(|&until| until > Instant::now()) {
             sleep_until(until).await;
         }
 
         let (reply, response) = oneshot::channel();
-        let patience = self.dialer.settings().request_timeout.saturating_add(wait);
+        let patience = self.commons.settings().request_timeout.saturating_add(wait);
         // If the task is gone, this drops `reply`, which is noticed next.
         let _ = self.calls.send(Call { api: R::KEY, request, patience, reply });
         let response = response.await.map_err(|_| {
@@ -132,8 +138,7 @@ impl Drop for Connection {
 struct Task {
     channel: Channel,
     versions: Versions,
-    /// When the SASL session is next to be renewed.
-    renew_at: Option<Instant>,
+    login: Option<Login>,
     queue: mpsc::UnboundedReceiver<Call>,
     /// A call that was taken from the queue early.
     next: Option<Call>,
@@ -152,12 +157,21 @@ impl Task {
                     let _ = reply.send(response);
                 }
                 Err(error) => {
-                    let Channel { broker, dialer, .. } = &self.channel;
-                    dialer.note_loss(broker, &error, shared.served.get().is_some());
+                    self.note_loss(&error, shared.served.get().is_some());
                     shared.failure.get_or_init(|| error);
                     return;
                 }
             }
+        }
+    }
+
+    /// The connection failed in the middle of a request. `served` is whether any had succeeded.
+    fn note_loss(&self, error: &Error, served: bool) {
+        let Channel { broker, commons, .. } = &self.channel;
+        commons.counters().connections_failed.fetch_add(1, Relaxed);
+        let hung_up = matches!(error, Error::Connection { .. }) && !is_timeout(error);
+        if hung_up && !served && self.login.is_none() {
+            commons.suspect(broker, Suspicion::LoginRequired);
         }
     }
 
@@ -166,7 +180,7 @@ impl Task {
         if let Some(call) = self.next.take() {
             return Some(call);
         }
-        let max_idle = self.channel.dialer.settings().connection_max_idle.0;
+        let max_idle = self.channel.commons.settings().connection_max_idle.0;
         tokio::select! {
             biased;
             call = self.queue.recv() => call,
@@ -182,7 +196,8 @@ impl Task {
         patience: Duration,
         reply: &mut oneshot::Sender<Bytes>,
     ) -> Result<Bytes, Error> {
-        if self.renew_at.is_some_and(|at| at <= Instant::now()) {
+        let renew_at = self.login.as_ref().and_then(|login| login.renew_at);
+        if renew_at.is_some_and(|at| at <= Instant::now()) {
             // Boxed, so that this rare and large future does not burden every call.
             Box::pin(self.renew_login()).await?;
         }
@@ -208,12 +223,11 @@ impl Task {
     }
 
     async fn renew_login(&mut self) -> Result<(), Error> {
-        let dialer = self.channel.dialer.clone();
-        let Some(sasl) = dialer.sasl() else { return Ok(()) };
-        let patience = dialer.settings().request_timeout;
+        let Some(Login { sasl, renew_at }) = &mut self.login else { return Ok(()) };
+        let patience = self.channel.commons.settings().request_timeout;
         let renewal = timeout(patience, sasl.renew(&mut self.channel, &self.versions)).await;
         let broker = &self.channel.broker;
-        self.renew_at = renewal.map_err(|_| {
+        *renew_at = renewal.map_err(|_| {
             timed_out(broker, format!("the login was not renewed within {patience:?}"))
         })??;
         tracing::debug!(%broker, "renewed the login");
@@ -226,7 +240,7 @@ pub(super) fn timed_out(broker: &BrokerAddress, what: String) -> Error {
 }
 
 /// Whether `error` is a deadline's expiry, as opposed to something that the peer did.
-pub(super) fn is_timeout(error: &Error) -> bool {
+fn is_timeout(error: &Error) -> bool {
     matches!(error, Error::Connection { cause, .. }
         if cause.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::TimedOut))
 }

@@ -30,8 +30,9 @@ struct Outage {
 }
 
 impl Link {
-    pub(super) fn new(dialer: Dialer, purpose: &'static str) -> Self {
-        Self { dialer, purpose, connection: None, outages: BTreeMap::new() }
+    /// `purpose` names the link in traces.
+    pub(crate) fn new(dialer: &Dialer, purpose: &'static str) -> Self {
+        Self { dialer: dialer.clone(), purpose, connection: None, outages: BTreeMap::new() }
     }
 
     /// The open connection to `broker`, or else one attempt to open it, after any back-off.

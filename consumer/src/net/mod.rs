@@ -1,11 +1,12 @@
 //! Connections to brokers.
 //!
-//! A [`Dialer`] holds what all connections share. Each task that talks to brokers has a [`Link`],
+//! One [`Dialer`] opens them all. Each task that talks to brokers has a [`Link`],
 //! which keeps one [`Connection`] open. Only [`Error::Connection`](crate::Error::Connection) is a
 //! passing fault; the other errors from here need a person.
 
 mod backoff;
 mod channel;
+mod commons;
 mod connection;
 mod dialer;
 mod link;
@@ -17,9 +18,9 @@ mod tcp;
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod tls_refusal;
 mod trickle;
 mod versions;
 
-pub(crate) use self::{
-    backoff::Backoff, connection::Connection, dialer::Dialer, link::Link, pool::Pool,
-};
+pub(crate) use self::{backoff::Backoff, connection::Connection, dialer::Dialer, link::Link};

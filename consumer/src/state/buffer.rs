@@ -13,7 +13,7 @@ use ottla_protocol::{
     records::{BatchError, Decoder, LogReader},
 };
 
-use super::partition::Epoch;
+use super::epoch::Epoch;
 use crate::records::Block;
 
 /// Adds up the memory that prefetched data keeps alive.

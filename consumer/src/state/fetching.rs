@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::{
     Source, State,
     buffer::{Charge, Meter},
-    partition::{Claim, Epoch, Reset},
+    epoch::Epoch,
+    partition::{Claim, Reset},
 };
 use crate::{
     cluster::{Leader, NodeId},

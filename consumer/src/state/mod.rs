@@ -8,6 +8,7 @@ mod commit_queue;
 mod committing;
 mod delivery;
 mod drafting;
+mod epoch;
 mod faults;
 mod fetching;
 mod ledger;
@@ -33,12 +34,13 @@ use tokio::time::Instant;
 use self::{
     commit_queue::CommitQueue,
     delivery::Delivery,
+    epoch::Epoch,
     faults::Faults,
     fetching::Prefetch,
     ledger::{Ledgers, Usage},
     membership::Membership,
     ownership::Offer,
-    partition::{Epoch, Partition},
+    partition::Partition,
     routing::Refresh,
     snapshot::Counters,
 };

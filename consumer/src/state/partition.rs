@@ -4,24 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{buffer::Buffer, progress::Progress};
+use super::{buffer::Buffer, epoch::Epoch, progress::Progress};
 use crate::{
     ack::LeaseId,
     cluster::{Incarnation, Leader, NodeId},
     offset::CommitOffset,
 };
-
-/// Renewed whenever what is in flight for a partition becomes void: on assign, seek, a change of
-/// leader and eviction. A reply to a request from an older epoch is dropped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epoch(u64);
-
-impl Epoch {
-    pub(crate) fn next(&mut self) -> Self {
-        self.0 += 1;
-        *self
-    }
-}
 
 /// Where a partition stands with the application. It moves only downwards in this list, and leaves
 /// from `Offered` or `Assigning` if the assign callback fails, from `Active` or `Unassigned` if it

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::{
     Source, State,
-    partition::{Epoch, Lookup, Partition, Reset},
+    epoch::Epoch,
+    partition::{Lookup, Partition, Reset},
     progress::Progress,
 };
 use crate::{

@@ -48,7 +48,7 @@ pub(super) async fn bootstrap(shared: &Arc<Shared>) -> Result<Refresher, Error> 
     for (place, broker) in (0..).zip(addresses) {
         let refresher = Refresher {
             shared: Arc::clone(shared),
-            link: shared.dialer.link("metadata"),
+            link: Link::new(&shared.dialer, "metadata"),
             broker,
             relied_on_since: None,
             candidates: VecDeque::new(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::config::{foreign, settings::TABLE};
+use crate::config::{foreign, guarded::GUARDED, settings::TABLE};
 
 /// A link to the page in `docs/`, which packaging replaces with a copy.
 const MANUAL: &str = include_str!("configuration.md");
@@ -34,7 +34,7 @@ fn the_manual_lists_each_setting_with_its_names_method_and_default() {
 
 #[test]
 fn the_manual_lists_each_key_that_is_refused() {
-    for guarded in foreign::GUARDED {
+    for guarded in GUARDED {
         assert!(MANUAL.contains(&format!("`{}`", guarded.key)), "{}", guarded.key);
     }
 }
@@ -42,8 +42,7 @@ fn the_manual_lists_each_key_that_is_refused() {
 #[test]
 fn no_name_is_used_twice() {
     let mut seen = BTreeSet::new();
-    let foreign =
-        foreign::GUARDED.iter().map(|each| each.key).chain(foreign::IGNORED.iter().copied());
+    let foreign = GUARDED.iter().map(|each| each.key).chain(foreign::IGNORED.iter().copied());
     for name in TABLE.iter().flat_map(|setting| setting.names()).chain(foreign) {
         assert!(seen.insert(name), "{name}");
     }

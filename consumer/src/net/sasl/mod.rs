@@ -57,7 +57,7 @@ impl Sasl {
         versions: &Versions,
     ) -> Result<Option<Instant>, Error> {
         self.authenticate(channel, versions, |channel| {
-            let protocol = channel.dialer.settings().security_protocol;
+            let protocol = channel.commons.settings().security_protocol;
             let advice = format!(
                 "the port does not use SASL, but `security.protocol` is {protocol}; set it to {}, \
                  or use the port that does",
@@ -109,7 +109,7 @@ impl Sasl {
         // The broker only looks at the session when a request arrives, so it is enough to renew
         // before sending. The spread keeps connections from all renewing at once.
         let lifetime = u64::try_from(last.session_lifetime_ms).ok().filter(|&millis| millis > 0);
-        let share = 0.85 + exchange.channel.dialer.rng().f64() * 0.05;
+        let share = 0.85 + exchange.channel.commons.rng().f64() * 0.05;
         let renew_after = lifetime.map(|millis| Duration::from_millis(millis).mul_f64(share));
         Ok(renew_after.and_then(|after| exchange.sent_at.checked_add(after)))
     }
@@ -129,7 +129,7 @@ pub(super) async fn check_not_required(
     if code != ErrorCode::UNSUPPORTED_SASL_MECHANISM {
         return Ok(());
     }
-    let protocol = channel.dialer.settings().security_protocol;
+    let protocol = channel.commons.settings().security_protocol;
     let advice = format!(
         "the port requires SASL, but `security.protocol` is {protocol}; set it to {}, and \
          `sasl.mechanism` to {offered}",

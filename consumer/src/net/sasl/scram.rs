@@ -8,7 +8,7 @@ use ottla_protocol::messages::SaslAuthenticateResponse;
 use sha2::{Digest, Sha256, Sha512};
 
 use super::Exchange;
-use crate::{Error, config::Secret, net::dialer::lock};
+use crate::{Error, config::Secret, net::commons::lock};
 
 /// Fewer would make a captured exchange cheap to crack. More would let a broker stall the
 /// runtime; Kafka itself allows 16,384.

@@ -99,14 +99,14 @@ async fn responses_of_every_size_arrive_whole_and_are_counted() {
         for size in (4070..4090).chain([0, 16_384, 100_000, 90_000]) {
             let assignment: Bytes = (0..size).map(|at| (at % 251 + size) as u8).collect();
             let sent = SyncGroupResponse { assignment, ..Default::default() };
-            let before = connection.dialer.counters().bytes_received.load(Relaxed);
+            let before = connection.commons.counters().bytes_received.load(Relaxed);
             let request = SyncGroupRequest::default();
             let (received, asked) = tokio::join!(
                 connection.call(&request, 2, NO_WAIT),
                 peer.answer::<SyncGroupRequest>(sent.clone())
             );
             assert!(received.unwrap() == sent);
-            let counted = connection.dialer.counters().bytes_received.load(Relaxed) - before;
+            let counted = connection.commons.counters().bytes_received.load(Relaxed) - before;
             assert_eq!(counted, asked.response(&sent).len() as u64);
         }
     }

@@ -27,8 +27,8 @@ async fn a_connection_that_the_broker_closed_while_idle_is_replaced_at_once() {
     let (connection, mut peer) = listener.connect(&mut link).await;
     ping_pong(connection, &mut peer).await;
     assert_eq!(start.elapsed(), Duration::ZERO);
-    assert_eq!(connection.dialer.counters().connections_opened.load(Relaxed), 2);
-    assert_eq!(connection.dialer.counters().connections_failed.load(Relaxed), 0);
+    assert_eq!(connection.commons.counters().connections_opened.load(Relaxed), 2);
+    assert_eq!(connection.commons.counters().connections_failed.load(Relaxed), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,7 +75,7 @@ async fn a_peer_that_accepts_and_says_nothing_meets_the_setup_deadline() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_never_opens_meets_the_setup_deadline() {
     let never = |_, _| std::future::pending::<io::Result<tokio::io::DuplexStream>>();
-    let (mut link, start) = (dialer(config().connector(never)).link("test"), Instant::now());
+    let (mut link, start) = (Link::new(&dialer(config().connector(never)), "test"), Instant::now());
     let error = timeout(FOREVER, link.connect(&address())).await.unwrap().err().unwrap();
     assert!(matches!(error, Error::Connection { .. }));
     assert_says(&error, "no connection within 10s");

@@ -48,7 +48,7 @@ fn wired(config: ConsumerConfig, capacity: usize) -> (Link, Listener) {
         let outcome = dialed.send(Peer(Box::new(far)));
         std::future::ready(outcome.map(|()| near).or(Err(io::ErrorKind::ConnectionRefused.into())))
     });
-    (dialer(config).link("test"), Listener(accepted))
+    (Link::new(&dialer(config), "test"), Listener(accepted))
 }
 
 fn link(config: ConsumerConfig) -> (Link, Listener) {

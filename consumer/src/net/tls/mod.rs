@@ -9,25 +9,19 @@ mod material;
 mod store;
 mod verifier;
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use rustls::{
-    AlertDescription as Alert, CertificateError, ClientConfig, crypto::CryptoProvider,
-    pki_types::ServerName, sign::SingleCertAndKey,
-};
+use rustls::{ClientConfig, crypto::CryptoProvider, pki_types::ServerName, sign::SingleCertAndKey};
 use tokio::io::BufReader;
 use tokio_rustls::TlsConnector;
 
 use self::verifier::Verifier;
 use super::{
-    Dialer,
     channel::{self, Channel},
+    commons::Commons,
     versions::Versions,
 };
 use crate::{
@@ -62,7 +56,7 @@ impl Tls {
         &self,
         stream: Stream,
         broker: &BrokerAddress,
-        dialer: &Dialer,
+        commons: &Arc<Commons>,
     ) -> Result<Stream, Error> {
         // Certificates hold neither the dot that ends an absolute name nor an IPv6 zone.
         let host = broker.host.split('%').next().unwrap_or_default().trim_end_matches('.');
@@ -74,8 +68,8 @@ impl Tls {
             }
             Err(error) => match channel::io_error(broker, error) {
                 Error::Connection { cause, .. } => {
-                    if !self.proven.load(Relaxed) && speaks_plaintext(broker, dialer).await {
-                        let protocol = dialer.settings().security_protocol;
+                    if !self.proven.load(Relaxed) && speaks_plaintext(broker, commons).await {
+                        let protocol = commons.settings().security_protocol;
                         let advice = format!(
                             "the port does not use TLS, but `security.protocol` is {protocol}; \
                              use the port that does, or set it to {}",
@@ -93,9 +87,9 @@ impl Tls {
 
 /// A plaintext port hangs up on a handshake just as a restarting broker does. Asking for its API
 /// versions tells them apart, and reveals only the client id.
-async fn speaks_plaintext(broker: &BrokerAddress, dialer: &Dialer) -> bool {
-    let Ok(stream) = dialer.open(broker).await else { return false };
-    Versions::ask(&mut Channel::new(stream, broker.clone(), dialer.clone()), 0).await.is_ok()
+async fn speaks_plaintext(broker: &BrokerAddress, commons: &Arc<Commons>) -> bool {
+    let Ok(stream) = commons.open(broker).await else { return false };
+    Versions::ask(&mut Channel::new(stream, broker.clone(), Arc::clone(commons)), 0).await.is_ok()
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only `cc`")]
@@ -120,48 +114,4 @@ fn client_config(settings: &Settings) -> Result<ClientConfig, Error> {
         Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
         None => builder.with_no_client_auth(),
     })
-}
-
-/// If `error` is one side refusing the other: why, and what to do.
-pub(super) fn refusal(error: &io::Error) -> Option<String> {
-    use rustls::Error::{AlertReceived, DecryptError, InvalidCertificate, InvalidMessage};
-
-    let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
-    let advice = match error {
-        // A broker that is shutting down, and bytes damaged on the way, are passing faults.
-        AlertReceived(Alert::UserCanceled | Alert::InternalError | Alert::BadRecordMac)
-        | DecryptError => return None,
-        InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
-            "the broker's certificate is not from a trusted authority; give its authority in \
-             `ssl.ca.location` or `ssl.truststore.location`"
-        }
-        InvalidCertificate(
-            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-        ) => {
-            "connect by one of the certificate's subject alternative names (its common name does \
-             not count), or set `ssl.endpoint.identification.algorithm=none`"
-        }
-        InvalidCertificate(CertificateError::Other(_) | CertificateError::BadEncoding) => {
-            "the broker needs an X.509 version 3 certificate, which is either not an authority's \
-             own or is itself among those trusted"
-        }
-        AlertReceived(
-            Alert::CertificateRequired
-            | Alert::BadCertificate
-            | Alert::CertificateUnknown
-            | Alert::CertificateExpired
-            | Alert::UnsupportedCertificate
-            | Alert::UnknownCA,
-        ) => {
-            "the broker wants a valid client certificate from an authority that it trusts; see \
-             `ssl.keystore.location`, or `ssl.certificate.location` and `ssl.key.location`"
-        }
-        AlertReceived(Alert::ProtocolVersion | Alert::HandshakeFailure) => {
-            "the broker wants a client certificate, or shares no version of TLS or cipher suite; \
-             see `ssl.keystore.location` and `ssl.enabled.protocols`"
-        }
-        InvalidMessage(_) => "the port does not seem to use TLS; check it and `security.protocol`",
-        _ => return Some(error.to_string()),
-    };
-    Some(format!("{error}; {advice}"))
 }
