@@ -28,16 +28,21 @@ impl LogReader {
     /// dropped, as brokers send those routinely.
     pub fn new(mut bytes: Bytes, position: i64) -> Self {
         let mut end_offset = None;
-        let mut complete = 0;
+        let (mut complete, mut previous_end, mut overlaps) = (0, 0, false);
         loop {
             match BatchHeader::parse(&bytes[complete..]) {
                 Ok(Some(batch)) => {
                     complete += batch.size();
+                    overlaps |= batch.base_offset() < previous_end;
+                    previous_end = batch.next_offset();
                     end_offset = Some(batch.next_offset().max(end_offset.unwrap_or(position)));
                 }
                 Ok(None) => break bytes.truncate(complete),
                 Err(_) => break,
             }
+        }
+        if overlaps {
+            end_offset = checked_end(&bytes, position).or(end_offset);
         }
         let rest = if bytes.is_empty() { Bytes::new() } else { bytes };
         Self {
@@ -116,11 +121,7 @@ impl LogReader {
                             self.previous_end = batch.next_offset();
                             Ok(batch.size())
                         }
-                        // A broker serves a batch whose last offset is damaged even to a consumer
-                        // that has sought past it. Its successor shows that nothing is missed.
-                        Err(_) if successor_offset(rest).is_some_and(|o| o <= draft.position) => {
-                            Ok(batch.size())
-                        }
+                        Err(_) if was_sought_past(rest, draft.position) => Ok(batch.size()),
                         Err(cause) => Err(cause),
                     }
                 }
@@ -155,6 +156,30 @@ impl fmt::Debug for LogReader {
             .field("remaining_bytes", &self.rest.len())
             .finish_non_exhaustive()
     }
+}
+
+/// A broker serves a batch whose offsets are damaged even to a consumer that has sought past it.
+/// The successor of the one that starts `rest` shows whether anything is missed without it.
+#[cold]
+fn was_sought_past(rest: &[u8], position: i64) -> bool {
+    successor_offset(rest).is_some_and(|next| next <= position)
+}
+
+/// Where reading ends, given that some header lies. A batch that is passed over must not move the
+/// next fetch. `None` if reading will fail.
+#[cold]
+fn checked_end(mut rest: &[u8], mut position: i64) -> Option<i64> {
+    let mut previous_end = 0;
+    while let Some(batch) = BatchHeader::parse(rest).ok()? {
+        if check_order(&batch, rest, previous_end, position).and(batch.check_crc()).is_ok() {
+            previous_end = batch.next_offset();
+            position = position.max(previous_end);
+        } else if !was_sought_past(rest, position) {
+            return None;
+        }
+        rest = &rest[batch.size()..];
+    }
+    Some(position)
 }
 
 /// Holds `batch`, which starts `rest`, against its neighbours. No CRC covers a base offset, and a

@@ -97,6 +97,21 @@ fn seek_to_the_resume_offset_gets_past_a_batch_with_a_damaged_last_offset() {
 }
 
 #[test]
+fn next_fetch_starts_where_a_read_without_an_error_ends() {
+    let mut decoder = Decoder::new();
+    let good = log([0..3, 3..6, 6..9].map(batch));
+    for (bit, position) in (0..good.len() * 8).flat_map(|bit| [0, 3, 4, 6].map(|at| (bit, at))) {
+        let mut log = good.clone();
+        log[bit / 8] ^= 1 << (bit % 8);
+        let reader = reader(&log, position);
+        let (end, read) = (reader.end_offset(), drain(reader, &mut decoder));
+        if read.error.is_none() {
+            assert_eq!(end, read.next_offset(), "bit {bit}, from {position}");
+        }
+    }
+}
+
+#[test]
 fn damage_that_would_hide_a_batch_is_reported() {
     let mut shortened = log([batch(0..5)]);
     shortened[26] = 0;
