@@ -104,6 +104,7 @@ impl CommitQueue {
 
     /// Registers a caller that waits for `partitions` answers.
     pub(super) fn ticket(&mut self, partitions: usize) -> Ticket {
+        self.forget_cancelled_callers();
         self.last_caller += 1;
         let id = CallerId(self.last_caller);
         let (sender, outcome) = oneshot::channel();
@@ -111,6 +112,18 @@ impl CommitQueue {
         self.callers.insert(id, caller);
         self.reply_if_answered(id);
         Ticket { id, outcome }
+    }
+
+    /// Each commit inherits the callers of the one that it replaces, so in an outage they add up.
+    fn forget_cancelled_callers(&mut self) {
+        if self.callers.extract_if(.., |_, caller| caller.outcome.is_closed()).count() > 0 {
+            for entry in self.waiting.values_mut().chain(self.in_flight.values_mut()) {
+                entry.issuers.retain(|issuer| match issuer {
+                    Issuer::Caller(id) => self.callers.contains_key(id),
+                    Issuer::Timer | Issuer::Unattended => true,
+                });
+            }
+        }
     }
 
     /// Registers a caller for the commits of `names` that are open now.
@@ -209,6 +222,26 @@ impl CommitQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn callers_that_were_cancelled_do_not_pile_up_while_nothing_is_sent() {
+        let (mut queue, name) = (CommitQueue::default(), TopicPartition::new("t", 0));
+        let mut commit = || {
+            let ticket = queue.ticket(1);
+            let (offset, issuers) = (CommitOffset::new(0), vec![Issuer::Caller(ticket.id)]);
+            let deadline = Instant::now();
+            queue.submit(
+                name.clone(),
+                Entry { offset, metadata_is_optional: false, deadline, issuers },
+            );
+            ticket
+        };
+        let patient = commit();
+        (0..100).for_each(|_| drop(commit()));
+        let last = commit();
+        assert_eq!(queue.waiting[&name].issuers, [last.id, patient.id].map(Issuer::Caller));
+        assert_eq!(queue.callers.len(), 2);
+    }
 
     #[test]
     fn requests_take_turns_when_commits_never_fit_in_one() {
