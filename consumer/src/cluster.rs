@@ -193,6 +193,10 @@ impl Topic {
     }
 }
 
+/// Numbers metadata requests, so that a caller can wait for one that was sent after it asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RefreshId(pub(crate) u64);
+
 /// The topics that a request asks about.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Wanted {

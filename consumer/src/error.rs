@@ -285,6 +285,20 @@ pub enum Error {
         limit: Duration,
     },
 
+    /// A rebalance has outlasted `max.poll.interval.ms` and `request.timeout.ms` together. The
+    /// consumer keeps trying.
+    #[error(
+        "group {group:?} has been rebalancing for {age:.0?}; look for a member that is stuck or \
+         keeps restarting"
+    )]
+    #[non_exhaustive]
+    RebalanceStalled {
+        /// The group's id.
+        group: String,
+        /// How long this member has waited for the rebalance to end.
+        age: Duration,
+    },
+
     /// Part or all of a commit failed. Partitions that are not listed were committed.
     #[error("commit to group {group:?} failed: {}", first_failures(.failures))]
     #[non_exhaustive]

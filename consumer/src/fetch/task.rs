@@ -7,16 +7,16 @@ use ottla_protocol::{
     ErrorCode,
     messages::{FetchRequest, FetchResponse},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{planner::Planner, response};
 use crate::{
+    address::BrokerAddress,
     cluster::{Broker, NodeId},
     error::Error,
     net::Link,
     reaction::Setback,
     shared::Shared,
-    state::Source,
     wire,
 };
 
@@ -69,10 +69,8 @@ async fn fetch(
     let reply = connection.call(&request, version, wait).await?;
     planner.session.answered(&reply);
     match reply.error_code {
-        // A batch that is larger than a whole window of the quota is held back for ever.
         ErrorCode::NONE if reply.throttle_time_ms > 0 && reply.responses.is_empty() => {
-            let error = Error::connection(address, "it throttles every fetch; raise the quota");
-            shared.lock().raise(Source::Broker(planner.node), Setback::Passing(error), now);
+            sit_out(shared, planner, &address, connection.throttled_until()).await;
         }
         ErrorCode::NONE => {
             let mut partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
@@ -93,6 +91,20 @@ async fn fetch(
         }
     }
     Ok(())
+}
+
+/// A batch that is larger than a whole window of the quota is held back for ever, and one throttle
+/// can last minutes. So it is a fault, which is raised for as long as it lasts.
+async fn sit_out(shared: &Shared, planner: &mut Planner, broker: &BrokerAddress, until: Instant) {
+    let error = Error::connection(broker, "it throttles every fetch; raise the quota");
+    while !planner.session.is_empty() {
+        let again = shared.lock().fetch_throttled(planner.node, error.clone(), Instant::now());
+        if again >= until {
+            return;
+        }
+        sleep_until(again).await;
+        planner.update(&mut shared.lock(), Instant::now());
+    }
 }
 
 fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse) {

@@ -19,10 +19,10 @@ use tokio::{
 };
 
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, RefreshId},
     error::{BoxError, Cause, Error},
     shared::{Interest, Shared},
-    state::{RefreshId, State},
+    state::State,
     unwind,
 };
 

@@ -9,12 +9,7 @@ use ottla_assignor::Partitions;
 use ottla_protocol::{ErrorCode, TopicId, TopicPartition, messages::TopicPartitions};
 use tokio::time::Instant;
 
-use crate::{
-    error::Error,
-    reaction::Setback,
-    state::{RefreshId, State},
-    wire::by_topic,
-};
+use crate::{cluster::RefreshId, error::Error, reaction::Setback, state::State, wire::by_topic};
 
 #[derive(Debug, Default)]
 pub(super) struct Target {

@@ -35,7 +35,7 @@ pub(crate) struct Connection {
     versions: Versions,
     calls: mpsc::UnboundedSender<Call>,
     shared: Arc<Shared>,
-    throttled_until: Mutex<Option<Instant>>,
+    throttled_until: Mutex<Instant>,
     task: AbortHandle,
 }
 
@@ -67,7 +67,15 @@ impl Connection {
         let shared = Arc::<Shared>::default();
         let task = Task { channel, versions: versions.clone(), login, queue, next: None };
         let task = tokio::spawn(task.run(Arc::clone(&shared))).abort_handle();
-        Self { broker, commons, versions, calls, shared, throttled_until: Mutex::new(None), task }
+        Self {
+            broker,
+            commons,
+            versions,
+            calls,
+            shared,
+            throttled_until: Mutex::new(Instant::now()),
+            task,
+        }
     }
 
     pub(crate) fn address(&self) -> &BrokerAddress {
@@ -93,8 +101,8 @@ impl Connection {
         wait: Duration,
     ) -> Result<R::Response, Error> {
         let request = channel::encode(request, version, &self.commons, &self.broker)?;
-        let throttled_until = *lock(&self.throttled_until);
-        if let Some(until) = throttled_until.filter(|&until| until > Instant::now()) {
+        let until = self.throttled_until();
+        if until > Instant::now() {
             sleep_until(until).await;
         }
 
@@ -111,9 +119,14 @@ impl Connection {
         let pause = response.throttle_time().min(LONGEST_THROTTLE);
         if !pause.is_zero() {
             tracing::debug!(broker = %self.broker, api = %R::KEY, ?pause, "throttled by the broker");
-            *lock(&self.throttled_until) = Some(Instant::now() + pause);
+            *lock(&self.throttled_until) = Instant::now() + pause;
         }
         Ok(response)
+    }
+
+    /// No request is sent before this.
+    pub(crate) fn throttled_until(&self) -> Instant {
+        *lock(&self.throttled_until)
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -268,9 +268,10 @@ fn go_on_if_passing(error: Error) -> Result<(), Error> {
 fn passes(error: &Error) -> bool {
     let heals = |api, code: &ErrorCode| Reaction::to(api, *code) != Reaction::Report;
     match error {
-        Error::Connection { .. } | Error::PollIntervalExceeded { .. } | Error::Stalled { .. } => {
-            true
-        }
+        Error::Connection { .. }
+        | Error::PollIntervalExceeded { .. }
+        | Error::RebalanceStalled { .. }
+        | Error::Stalled { .. } => true,
         Error::Topic { code, .. } | Error::Partition { code, .. } => heals(ApiKey::Fetch, code),
         Error::Group { code, .. } => heals(ApiKey::Heartbeat, code),
         Error::Commit { failures, .. } => {

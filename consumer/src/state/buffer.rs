@@ -75,8 +75,8 @@ enum Undecoded {
 /// A partition's part of one response.
 #[derive(Debug)]
 struct Segment {
-    /// Unique within the partition's epoch.
-    fetch_offset: i64,
+    /// Unique within the buffer.
+    serial: u64,
     decoded: VecDeque<Decoded>,
     rest: Undecoded,
     /// The whole response, since any part keeps all of it alive.
@@ -96,6 +96,7 @@ pub(crate) enum Front<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Buffer {
     segments: VecDeque<Segment>,
+    pushed: u64,
 }
 
 impl Buffer {
@@ -107,11 +108,12 @@ impl Buffer {
         self.segments.clear();
     }
 
-    pub(crate) fn push(&mut self, fetch_offset: i64, reader: LogReader, charge: Arc<Charge>) {
-        let (decoded, rest) = (VecDeque::new(), Undecoded::Waiting(reader));
+    pub(crate) fn push(&mut self, reader: LogReader, charge: Arc<Charge>) {
+        self.pushed += 1;
+        let (serial, decoded, rest) = (self.pushed, VecDeque::new(), Undecoded::Waiting(reader));
         // Most partitions never have a second, and room for four is much for thousands of them.
         self.segments.reserve_exact(1);
-        self.segments.push_back(Segment { fetch_offset, decoded, rest, charge, unshared: false });
+        self.segments.push_back(Segment { serial, decoded, rest, charge, unshared: false });
     }
 
     #[inline]
@@ -147,7 +149,7 @@ impl Buffer {
                 Undecoded::Waiting(reader) => Some(Job {
                     partition: partition.clone(),
                     epoch,
-                    fetch_offset: segment.fetch_offset,
+                    segment: segment.serial,
                     reader,
                     blocks: Vec::new(),
                     error: None,
@@ -161,8 +163,7 @@ impl Buffer {
     }
 
     pub(crate) fn check_in(&mut self, job: Job, meter: &Meter) {
-        let Some(segment) = self.segments.iter_mut().find(|s| s.fetch_offset == job.fetch_offset)
-        else {
+        let Some(segment) = self.segments.iter_mut().find(|s| s.serial == job.segment) else {
             return;
         };
         segment.decoded.extend(job.blocks.into_iter().map(|block| {
@@ -200,7 +201,7 @@ impl Buffer {
 pub(crate) struct Job {
     pub(crate) partition: TopicPartition,
     pub(crate) epoch: Epoch,
-    fetch_offset: i64,
+    segment: u64,
     reader: LogReader,
     blocks: Vec<Arc<Block>>,
     error: Option<BatchError>,

@@ -29,6 +29,8 @@ pub(crate) enum Source {
     Coordinator,
     /// Being given an assignment. Callbacks see these as error events.
     Rebalance,
+    /// A rebalance that does not end, with no other fault to say why.
+    Progress,
     Commits,
     CommittedOffsets,
     Topic(Arc<str>),
@@ -78,7 +80,11 @@ pub(crate) struct Faults {
 impl Faults {
     pub(crate) fn new(settings: &Settings) -> Self {
         let interval = settings.fault_report_interval;
-        let one_attempt = settings.connection_setup_timeout + settings.request_timeout;
+        let one_request = settings.reconnect_backoff_max
+            + settings.connection_setup_timeout
+            + settings.request_timeout;
+        // A request to the coordinator may have to find it first.
+        let one_attempt = settings.retry_backoff_max + 2 * one_request + settings.fetch_max_wait;
         let (active, unread) = Default::default();
         Self { interval, memory: interval + one_attempt, active, unread, raised: 0, reported: 0 }
     }
@@ -187,6 +193,17 @@ impl Faults {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.active.is_empty()
+    }
+
+    /// Whether the application is being told of it each interval.
+    pub(crate) fn is_reported(&self, source: &Source, now: Instant) -> bool {
+        let reported = self.active.get(source).and_then(|fault| fault.reported);
+        reported.is_some_and(|at| now < at + 2 * self.interval)
+    }
+
+    /// When raising it again would report it.
+    pub(crate) fn report_due(&self, source: &Source) -> Option<Instant> {
+        self.active.get(source).map(|fault| fault.reported.unwrap_or(fault.since) + self.interval)
     }
 
     pub(crate) fn since(&self, source: &Source) -> Option<Instant> {

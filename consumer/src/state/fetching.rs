@@ -213,6 +213,12 @@ impl State {
         self.raise(Source::Broker(node), setback, now);
     }
 
+    /// A broker's quota holds all data back. Returns when to say so again if that still lasts.
+    pub(crate) fn fetch_throttled(&mut self, node: NodeId, error: Error, now: Instant) -> Instant {
+        self.raise(Source::Broker(node), Setback::Passing(error), now);
+        self.faults.report_due(&Source::Broker(node)).unwrap_or(now)
+    }
+
     /// Buffers a response of `bytes`. Returns where each partition that got data continues.
     pub(crate) fn accept_fetch(
         &mut self,
@@ -282,11 +288,11 @@ impl State {
 
     fn buffer(&mut self, fetched: Fetched, charge: &Arc<Charge>) {
         let end = fetched.end_offset().unwrap_or(fetched.want.offset);
-        let Fetched { name, want, reader: Some(reader), .. } = fetched else { return };
+        let Fetched { name, reader: Some(reader), .. } = fetched else { return };
         let Some(partition) = self.partitions.get_mut(&name) else { return };
         partition.failures = 0;
         partition.fetch_offset = end;
-        partition.buffer.push(want.offset, reader, Arc::clone(charge));
+        partition.buffer.push(reader, Arc::clone(charge));
         if partition.paused || partition.held_since.is_some() {
             self.prefetch.parked.insert(name.clone());
         }

@@ -48,6 +48,10 @@ pub(super) struct Membership {
     /// A commit hinted that the generation has moved.
     heartbeat_wanted: bool,
     rebalancing_since: Option<Instant>,
+    /// The same, but through losses: since when the member has waited for a rebalance to end.
+    unsettled_since: Option<Instant>,
+    /// When that is next reported.
+    next_complaint: Option<Instant>,
     /// Topics that the group leaves unread because this member cannot see them.
     hidden_topics: Vec<Arc<str>>,
 }
@@ -79,6 +83,7 @@ impl State {
     }
 
     pub(crate) fn has_left(&mut self) {
+        self.settle();
         self.member.leave_now = false;
         self.member.leaving &= !self.partitions.is_empty();
         self.wake.control = true;
@@ -228,10 +233,34 @@ impl State {
         self.set_hidden_topics(BTreeMap::new(), now);
         if self.is_member() {
             self.member.rebalancing_since.get_or_insert(now);
+            self.member.unsettled_since.get_or_insert(now);
         }
     }
 
+    fn settle(&mut self) {
+        (self.member.unsettled_since, self.member.next_complaint) = (None, None);
+        self.faults.withdraw(&Source::Progress);
+    }
+
+    /// Reports a rebalance that takes longer than this member would itself be waited for.
+    pub(super) fn check_rebalance(&mut self, now: Instant) -> Option<Instant> {
+        let since = self.member.unsettled_since?;
+        let longest = self.settings.max_poll_interval + self.settings.request_timeout;
+        let overdue = since + longest.max(self.settings.fault_report_interval);
+        if now >= *self.member.next_complaint.get_or_insert(overdue) {
+            self.member.next_complaint = Some(now + self.settings.fault_report_interval);
+            let causes = [Source::Coordinator, Source::Rebalance];
+            if !causes.iter().any(|cause| self.faults.is_reported(cause, now)) {
+                let error =
+                    Error::RebalanceStalled { group: self.settings.group(), age: now - since };
+                self.raise(Source::Progress, Setback::Lasting(error), now);
+            }
+        }
+        self.member.next_complaint
+    }
+
     pub(crate) fn end_rebalance(&mut self, now: Instant) {
+        self.settle();
         if let Some(since) = self.member.rebalancing_since.take() {
             self.counters.rebalances += 1;
             self.counters.rebalance_time += now - since;

@@ -55,7 +55,6 @@ pub(crate) use self::{
     ownership::Notice,
     partition::Reset,
     positions::{Ask, Due, EpochEnd},
-    routing::RefreshId,
     subscription::Subscription,
 };
 use crate::{ack::Inbox, cluster::Cluster, config::Settings, error::Error, reaction::Setback};
@@ -204,6 +203,7 @@ impl State {
     pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
         [
             self.check_liveness(now),
+            self.check_rebalance(now),
             self.check_suspended_callback(now),
             self.check_stalled_work(now),
             self.advance_releases(now),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{buffer::Buffer, epoch::Epoch, progress::Progress};
 use crate::{
     ack::LeaseId,
-    cluster::{Incarnation, Leader, NodeId},
+    cluster::{Incarnation, Leader, NodeId, RefreshId},
     offset::CommitOffset,
 };
 
@@ -68,6 +68,8 @@ pub(crate) struct Route {
     pub(crate) replica: Option<(NodeId, Instant)>,
     /// The topic may be deleted. A commit could then land on a new one of the same name.
     pub(crate) doubted: bool,
+    /// The incarnation is from before the assignment, until this refresh has borne it out.
+    pub(crate) hearsay: Option<RefreshId>,
 }
 
 impl Route {
@@ -83,6 +85,8 @@ pub(crate) struct Partition {
     pub(crate) epoch: Epoch,
     pub(crate) route: Route,
 
+    /// Where it was last told to start: at an offset, or wherever a look-up says.
+    pub(crate) start: Result<i64, Lookup>,
     /// `None` until the position is known.
     pub(crate) progress: Option<Progress>,
     pub(crate) lookup: Option<Lookup>,
@@ -118,6 +122,7 @@ impl Partition {
             claim: Claim::Held,
             epoch,
             route: Route::default(),
+            start: Err(Lookup::Committed),
             progress: None,
             lookup: None,
             lookup_in_flight: false,

@@ -1,8 +1,8 @@
 //! Which topics the consumer follows, and what news of them does to its partitions.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use ottla_protocol::{TopicPartition, messages::MetadataResponse};
+use ottla_protocol::{ErrorCode, TopicPartition, messages::MetadataResponse};
 use tokio::time::Instant;
 
 use super::{
@@ -10,19 +10,19 @@ use super::{
     partition::{Lookup, Reset},
 };
 use crate::{
-    cluster::{Leader, Wanted, believe},
+    cluster::{Leader, RefreshId, Wanted, believe},
     config::OffsetReset,
 };
 
-/// Numbers metadata requests, so that a caller can wait for one that was sent after it asked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RefreshId(u64);
+/// Metadata that is no older than this at an assignment needs no second look.
+const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Refresh {
     requested: RefreshId,
     started: RefreshId,
     finished: RefreshId,
+    finished_at: Option<Instant>,
     /// The request is for something new, and not a retry, so it is not paced.
     urgent: bool,
     /// Topics that look-ups and the group's leader need, and how many need each.
@@ -99,7 +99,7 @@ impl State {
         now: Instant,
     ) {
         self.cluster.update(reply, version, wanted, now);
-        self.refresh.finished = id;
+        (self.refresh.finished, self.refresh.finished_at) = (id, Some(now));
         self.faults.clear(&Source::Metadata);
         if wanted.all {
             self.match_pattern();
@@ -142,6 +142,7 @@ impl State {
         names: impl IntoIterator<Item = &'a TopicPartition>,
         now: Instant,
     ) {
+        let is_old = self.refresh.finished_at.is_some_and(|at| now > at + FRESH);
         for name in names {
             let Some(partition) = self.partitions.get_mut(name) else { continue };
             let Some(topic) = self.cluster.topics.get(name.topic()) else {
@@ -157,14 +158,22 @@ impl State {
                 self.cluster.address(node).is_none()
                     || info.is_none_or(|i| !i.replicas.contains(&node) || i.offline.contains(&node))
             });
+            // Only the next refresh can tell whether a new id is believed.
+            let is_contested = topic.error == Some(ErrorCode::INCONSISTENT_TOPIC_ID);
+            let was_hearsay = route.hearsay.is_some();
+            route.hearsay.take_if(|id| self.refresh.finished >= *id && !is_contested);
+            let is_hearsay = (is_old || is_contested) && info.is_some() && earlier.is_none();
             let topic_has_error = topic.error.is_some();
             let leaderless = Leader { node: None, ..route.leader };
             if replica_is_gone {
                 route.replica = None;
                 self.layout_changed();
             }
+            if is_hearsay {
+                self.verify_incarnation(name);
+            }
             if recreated {
-                self.start_recreated(name);
+                self.start_recreated(name, was_hearsay);
             }
             match self.cluster.locate(name) {
                 Ok((_, leader)) => self.follow(name, leader),
@@ -184,15 +193,30 @@ impl State {
         }
     }
 
+    /// A member that owns none of a topic does not notice that it is recreated.
+    fn verify_incarnation(&mut self, name: &TopicPartition) {
+        let refresh = self.request_refresh_now();
+        if let Some(partition) = self.partitions.get_mut(name) {
+            partition.route.hearsay = Some(refresh);
+        }
+    }
+
     /// Offsets and epochs of the old topic mean nothing in the new one, all of which is unread.
-    fn start_recreated(&mut self, name: &TopicPartition) {
+    ///
+    /// But if the old one was known only by `hearsay`, it had gone before the assignment. The commit
+    /// or the seek that the partition started from was then meant for the new one.
+    fn start_recreated(&mut self, name: &TopicPartition, hearsay: bool) {
+        self.void_commits([name]);
+        let Some(partition) = self.partitions.get_mut(name) else { return };
+        partition.route.leader = Leader::default();
+        (partition.committed, partition.annotated) = (None, None);
+        let was_fetched = partition.log_end.take().is_some();
+        if hearsay && !was_fetched {
+            let start = partition.start;
+            return self.reposition(name, start);
+        }
         tracing::warn!(partition = %name, "the topic was deleted and created again");
         self.counters.offset_resets += 1;
-        self.void_commits([name]);
-        if let Some(partition) = self.partitions.get_mut(name) {
-            partition.route.leader = Leader::default();
-            (partition.committed, partition.annotated, partition.log_end) = (None, None, None);
-        }
         // With no policy to go by, the missing commit makes that known.
         let lookup = match self.settings.auto_offset_reset {
             Some(OffsetReset::Error) => Lookup::Committed,

@@ -114,6 +114,7 @@ impl State {
     pub(super) fn reposition(&mut self, name: &TopicPartition, to: Result<i64, Lookup>) {
         let Some(partition) = self.partitions.get_mut(name) else { return };
         self.ledgers.close(partition.lease());
+        partition.start = to;
         partition.progress = to.ok().map(|offset| Progress::new(offset, None));
         partition.failures = 0;
         self.delivery.revocations += 1;

@@ -147,17 +147,71 @@ async fn position_behind_an_open_transaction_does_not_spin_or_hold_up_others() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn quota_that_lets_no_fetch_through_is_reported() {
+async fn quota_that_lets_no_fetch_through_is_reported_each_minute() {
     limited(async {
-        let cluster = cluster(1, 1);
-        let quota = cluster.on::<FetchRequest>().always().throttle(Duration::from_secs(3));
-        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
-        let error = report(&mut consumer).await;
-        assert!(error.to_string().contains("quota"), "{error}");
-        quota.remove();
-        assert_eq!(read(&mut consumer, 1).await, each(1, 0..1));
+        for throttle in [3, 190, 1000].map(Duration::from_secs) {
+            let cluster = cluster(1, 1);
+            let quota = cluster.on::<FetchRequest>().always().throttle(throttle);
+            let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+            for _ in 0..4 {
+                let error = report(&mut consumer).await;
+                assert!(error.to_string().contains("quota"), "{error}");
+            }
+            quota.remove();
+            let records = loop {
+                if let Ok(records) = consumer.poll().await {
+                    break records;
+                }
+            };
+            assert_eq!(records.len(), 1);
+        }
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn fault_is_reported_however_long_its_retries_take() {
+    limited(async {
+        for slow in [
+            &[("fetch.max.wait.ms", "200000")][..],
+            &[("retry.backoff.ms", "200000"), ("retry.backoff.max.ms", "200000")],
+            &[("reconnect.backoff.ms", "200000"), ("reconnect.backoff.max.ms", "200000")],
+        ] {
+            let cluster = cluster(1, 1);
+            cluster.on::<FetchRequest>().always().never_answer();
+            let mut consumer = reader(config_with(&cluster, slow), 1).await;
+            let error = timeout(Duration::from_secs(500), consumer.poll()).await;
+            assert!(matches!(error, Ok(Err(Error::Connection { .. }))), "{slow:?}: {error:?}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn rebalance_that_never_ends_is_reported_each_minute() {
+    for fault in 0..5 {
+        limited(async {
+            let cluster = cluster(1, 1);
+            let (join, sync) = (cluster.on::<JoinGroupRequest>(), cluster.on::<SyncGroupRequest>());
+            match fault {
+                0 => drop(join.always().never_answer()),
+                1 => drop(sync.always().never_answer()),
+                2 => drop(join.always().fail(ErrorCode::UNKNOWN_MEMBER_ID)),
+                3 => drop(sync.always().fail(ErrorCode::REBALANCE_IN_PROGRESS)),
+                _ => drop(sync.always().fail(ErrorCode::UNKNOWN_MEMBER_ID)),
+            }
+            let mut consumer = member(config_with(&cluster, &[])).await;
+            idle(&mut consumer, 270).await;
+            for _ in 0..3 {
+                let error = report(&mut consumer).await;
+                assert!(error.to_string().contains("has been rebalancing for"), "{fault}: {error}");
+            }
+            cluster.clear_hooks();
+            while consumer.poll().await.is_err() {}
+            idle(&mut consumer, 400).await;
+        })
+        .await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

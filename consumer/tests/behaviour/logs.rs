@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_consumer::{Error, Partitions};
 use ottla_testkit::{Batch, Compression, Record, protocol::messages::FetchRequest};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -155,50 +155,6 @@ async fn commit_passes_trailing_markers_and_aborted_data() {
         consumer.recv().await.unwrap();
         consumer.commit().await.unwrap();
         assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(log.end_offset()));
-    })
-    .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn bad_batch_stops_only_its_partition_until_a_seek() {
-    limited(async {
-        let cluster = cluster(2, 5);
-        (0..2).for_each(|_| append(&cluster, 5));
-        cluster.partition(TOPIC, 0).corrupt(7);
-        let mut consumer = reader(config_with(&cluster, &[]), 2).await;
-        let (mut seen, mut errors) = (Seen::new(), Vec::new());
-        while let Ok(outcome) = timeout(Duration::from_secs(50), consumer.recv()).await {
-            match outcome {
-                Ok(record) => seen.entry(record.partition()).or_default().push(record.offset()),
-                Err(error) => errors.push(error),
-            }
-        }
-        assert_eq!(seen, Seen::from([(0, (0..5).collect()), (1, (0..15).collect())]));
-        let [error @ Error::BadBatch { offset: 5, resume_offset: Some(10), .. }] = &errors[..]
-        else {
-            panic!("{errors:?}")
-        };
-        assert!(error.to_string().contains("orders-0") && !error.is_fatal(), "{error}");
-        assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(5));
-
-        let again = timeout(Duration::from_secs(15), consumer.poll()).await.unwrap();
-        assert!(matches!(again, Err(Error::BadBatch { offset: 5, .. })), "{again:?}");
-        consumer.seek(&partition(0), 10).unwrap();
-        assert_eq!(read(&mut consumer, 5).await, each(1, 10..15));
-    })
-    .await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn batch_that_was_damaged_on_the_way_is_fetched_again() {
-    limited(async {
-        let cluster = cluster(1, 5);
-        let log = cluster.partition(TOPIC, 0);
-        log.corrupt(0);
-        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
-        assert!(matches!(consumer.poll().await, Err(Error::BadBatch { .. })));
-        log.corrupt(0);
-        assert_eq!(read(&mut consumer, 5).await, each(1, 0..5));
     })
     .await;
 }

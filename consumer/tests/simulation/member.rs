@@ -87,6 +87,7 @@ impl Persona {
             | Error::Partition { .. }
             | Error::PollIntervalExceeded { .. }
             | Error::Protocol { .. }
+            | Error::RebalanceStalled { .. }
             | Error::Timeout { .. }
             | Error::Topic { .. } => self.rough,
             _ => false,
