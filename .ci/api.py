@@ -27,6 +27,11 @@ def text(markup: str) -> str:
     return " ".join(html.unescape(re.sub(r"<[^>]+>", "", markup.replace("<div", " <div"))).split())
 
 
+def has_bounds(impl: str) -> bool:
+    """Those of an inherent impl are part of its methods' signatures."""
+    return ":" in impl
+
+
 def signatures(page: str) -> list[str]:
     """An item's declaration, its impls, and the methods of those that are its own."""
     sections = [part for part in re.split(r'(?=<h2 id="[^"]*" class="(?:\w+ )?section-header")', page) if not DERIVED.match(part)]
@@ -36,7 +41,7 @@ def signatures(page: str) -> list[str]:
         line = text(declaration or header)
         if level == "h3":
             in_trait_impl = " for " in line
-        wanted = line.startswith(("pub ", "type ")) if level == "h4" else level != "h3" or in_trait_impl
+        wanted = line.startswith(("pub ", "type ")) if level == "h4" else level != "h3" or in_trait_impl or has_bounds(line)
         if wanted and not AUTO_TRAIT.search(line):
             lines.append(line)
     return lines

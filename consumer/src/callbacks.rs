@@ -8,7 +8,7 @@ use futures_core::future::BoxFuture;
 use tokio::time::Instant;
 
 use crate::{
-    error::{BoxError, Cause, Error},
+    error::{BoxError, CallbackKind, Cause, Error},
     handle::ConsumerHandle,
     listener::Silent,
     rebalance::{Rebalance, RebalanceCallback, RebalanceEvent},
@@ -88,15 +88,15 @@ async fn run(
     handle: ConsumerHandle,
     notice: Notice,
 ) -> (Listener, Result<(), Error>) {
-    let (name, event) = match notice.clone() {
-        Notice::Assign(partitions) => ("assign", RebalanceEvent::Assign(partitions)),
-        Notice::Revoke(partitions) => ("revoke", RebalanceEvent::Revoke(partitions)),
-        Notice::Lost(partitions) => ("lost", RebalanceEvent::Revoke(partitions)),
-        Notice::Error(error) => ("error", RebalanceEvent::Error(error)),
+    let (kind, event) = match notice.clone() {
+        Notice::Assign(partitions) => (CallbackKind::Assign, RebalanceEvent::Assign(partitions)),
+        Notice::Revoke(partitions) => (CallbackKind::Revoke, RebalanceEvent::Revoke(partitions)),
+        Notice::Lost(partitions) => (CallbackKind::Lost, RebalanceEvent::Revoke(partitions)),
+        Notice::Error(error) => (CallbackKind::Error, RebalanceEvent::Error(error)),
     };
     if let RebalanceEvent::Assign(partitions) | RebalanceEvent::Revoke(partitions) = &event {
         let settings = &handle.shared().settings;
-        tracing::info!(client_id = settings.client_id, %partitions, "running the {name} callback");
+        tracing::info!(client_id = settings.client_id, %partitions, "running the {kind} callback");
     }
     let mut consumer = Rebalance::new(handle, notice.clone());
     let mut outcome = unwind::catch_async(listener.call(&mut consumer, event)).await.flatten();
@@ -105,7 +105,7 @@ async fn run(
     }
     consumer.shared().lock().finish_notice(&notice, outcome.is_ok(), Instant::now());
     let outcome = match (outcome, notice) {
-        (Err(cause), _) => Err(Error::Callback { event: name, cause: Cause::new(cause) }),
+        (Err(cause), _) => Err(Error::Callback { kind, cause: Cause::new(cause) }),
         (Ok(()), Notice::Error(error)) => Err(error),
         (Ok(()), _) => Ok(()),
     };

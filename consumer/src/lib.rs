@@ -93,7 +93,7 @@ pub use config::{
 };
 pub use connector::Connector;
 pub use consumer::{Consumer, RecordStream};
-pub use error::{BoxError, Cause, CommitFailure, Error};
+pub use error::{BoxError, CallbackKind, Cause, CommitFailure, Error};
 pub use handle::ConsumerHandle;
 pub use listener::RebalanceListener;
 pub use offset::{CommitOffset, PartitionStart, TimedOffset};
@@ -108,7 +108,7 @@ pub use ottla_commit_queue as commit_queue;
 pub use ottla_commit_queue::UnorderedOffsetCommitQueue;
 pub use ottla_protocol::{
     ErrorCode, TopicPartition,
-    records::{Header, Headers, TimestampType},
+    records::{BatchErrorKind, Header, Headers, TimestampType},
 };
 pub use processor::{Attempt, Order, Processor};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent};

@@ -54,7 +54,7 @@ pub struct Stats {
     /// Times that a position was moved because the log did not have it.
     pub offset_resets: u64,
     /// Memory held by records that are fetched and not handed out.
-    pub buffered_bytes: usize,
+    pub prefetched_bytes: usize,
     /// Tracked records that are handed out and not acked.
     pub unacked_records: usize,
     /// Memory held by those records and their bookkeeping.
@@ -69,7 +69,7 @@ impl Stats {
 }
 
 /// One partition within [`Stats`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionStats {
     /// The offset of the next record to hand out, once it is known.

@@ -143,7 +143,10 @@ impl Client {
             Self::Librdkafka => ("librdkafka".into(), cache::python("member.py").await?),
             Self::FranzGo => ("franz-go".into(), cache::go("member").await?),
             Self::Program(path) => {
-                (path.file_name().unwrap_or_default().to_string_lossy(), Command::new(path))
+                let mut command = Command::new(path);
+                // glibc's cache of freed chunks takes half an hour to fill, which looks like a leak.
+                command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+                (path.file_name().unwrap_or_default().to_string_lossy(), command)
             }
         };
         let name = format!("{kind}-{}", STARTED.fetch_add(1, Ordering::Relaxed));

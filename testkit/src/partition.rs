@@ -22,7 +22,7 @@ pub struct Partition {
 
 impl Partition {
     /// Its topic and number.
-    pub fn id(&self) -> &TopicPartition {
+    pub fn topic_partition(&self) -> &TopicPartition {
         &self.id
     }
 

@@ -53,7 +53,7 @@ impl TransactionalProducer {
     /// the stable offset gets `UNSTABLE_OFFSET_COMMIT`.
     #[doc(alias = "sendOffsetsToTransaction")]
     pub fn send_offset(&self, group: &Group, partition: &Partition, offset: i64) {
-        let commit = Commit::from_outside(partition.id().clone(), offset);
+        let commit = Commit::from_outside(partition.topic_partition().clone(), offset);
         group.change(|group| group.pending.push((self.id, commit)));
     }
 

@@ -55,6 +55,8 @@ pub struct ConsumerConfig {
     settings: Settings,
     /// The settings that were given, each with the objection to its latest value, if any.
     given: BTreeMap<&'static str, Result<(), String>>,
+    /// The list of assignors comes from [`assignor`](Self::assignor), which then adds to it.
+    lists_assignors: bool,
 }
 
 impl ConsumerConfig {
@@ -108,6 +110,7 @@ impl ConsumerConfig {
         let outcome = match settings::find(key) {
             Some(setting) => (setting.set)(&mut self.settings, value).map(|()| {
                 self.given.insert(setting.key, Ok(()));
+                self.lists_assignors &= setting.key != ASSIGNORS;
             }),
             None => foreign::admit(key, value),
         };
@@ -158,12 +161,11 @@ impl ConsumerConfig {
 
     /// `partition.assignment.strategy`: offers an assignor to a classic group.
     ///
-    /// The first call replaces the default of range and cooperative-sticky, and each further call
-    /// adds a less preferred one. Built-in assignors and your own mix freely.
+    /// The first call replaces the default of range and cooperative-sticky, or a list that was given
+    /// as text. Each further call adds a less preferred one. Built-in assignors and your own mix freely.
     ///
     /// ```
-    /// # use ottla_consumer::ConsumerConfig;
-    /// use ottla_assignor::{CooperativeStickyAssignor, RangeAssignor};
+    /// use ottla_consumer::{ConsumerConfig, CooperativeStickyAssignor, RangeAssignor};
     ///
     /// let config = ConsumerConfig::new("localhost:9092")
     ///     .assignor(CooperativeStickyAssignor)
@@ -172,7 +174,8 @@ impl ConsumerConfig {
     /// ```
     #[doc(alias = "partition.assignment.strategy")]
     pub fn assignor(mut self, assignor: impl Assignor) -> Self {
-        if self.given.insert(ASSIGNORS, Ok(())).is_none() {
+        self.given.insert(ASSIGNORS, Ok(()));
+        if !std::mem::replace(&mut self.lists_assignors, true) {
             self.settings.assignors.clear();
         }
         self.settings.assignors.push(Arc::new(assignor));

@@ -168,11 +168,11 @@ settings! {
     "ack.drain.timeout.ms" => drain_timeout(Duration): Duration = ms(30_000);
     /// whether a commit's metadata lists the offsets finished beyond it, so that the next owner
     /// does not repeat them. Default on.
-    "ack.metadata.enable" => commit_finished_offsets(bool): bool = true;
+    "commit.finished.offsets" => commit_finished_offsets(bool): bool = true;
     /// how many tracked records may be unfinished. Default 10,000.
-    "ack.pending.max.records" => max_unacked_records(usize): usize = 10_000, at_least 1;
+    "max.unacked.records" => max_unacked_records(usize): usize = 10_000, at_least 1;
     /// how much memory unfinished tracked records may hold. Default 64 MiB.
-    "ack.pending.max.bytes" => max_unacked_bytes(usize): usize = 64 * MIB, at_least 1;
+    "max.unacked.bytes" => max_unacked_bytes(usize): usize = 64 * MIB, at_least 1;
 
     /// the most records that one poll returns. Default 500.
     "max.poll.records" => max_poll_records(usize): usize = 500, at_least 1;

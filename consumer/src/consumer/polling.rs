@@ -67,7 +67,8 @@ impl Consumer {
     ///
     /// Rebalance callbacks run inside it. It is cancel-safe, so bound it with
     /// [`tokio::time::timeout`] or use it in `select!`: no record is lost, and a callback is only
-    /// suspended. After an error that [is not fatal](Error::is_fatal), just poll again.
+    /// suspended. After an error that [is not fatal](Error::is_fatal), just poll again,
+    /// unless it is [`Error::Usage`] because nothing is subscribed or assigned.
     ///
     /// It does not return at the end of a log, though it does move the position past transaction
     /// markers there. To stop at the end, interrupt it with a timer and compare
@@ -91,7 +92,7 @@ impl Consumer {
     /// Waits for records, each of which is done only when its [`Ack`] says so, in any order and from
     /// any task or thread.
     ///
-    /// Unfinished work is bounded by `ack.pending.max.records` and `ack.pending.max.bytes`, and one
+    /// Unfinished work is bounded by `max.unacked.records` and `max.unacked.bytes`, and one
     /// partition may hold no more than stays free. At the bound this waits, and the member keeps its
     /// place in the group. Otherwise it is like [`poll`](Self::poll), and cancel-safe.
     ///

@@ -74,7 +74,7 @@ type ErrorHook = Box<dyn FnMut(Error) -> Result<(), Error> + Send + Sync>;
 ///
 /// Handlers run in tokio tasks. Of the records that may start, the one delivered first goes first.
 /// A record that waits for its key or for a retry takes no slot, but it counts towards
-/// `ack.pending.max.records`, so raise that if one key can have thousands of records waiting.
+/// `max.unacked.records`, so raise that if one key can have thousands of records waiting.
 ///
 /// When a partition is revoked, its queued records never start, and its running handlers get
 /// `ack.drain.timeout.ms` to finish. One that takes longer goes on, and if the partition comes back

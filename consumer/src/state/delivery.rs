@@ -226,6 +226,7 @@ impl State {
             partition: name.clone(),
             offset: error.offset(),
             resume_offset: error.resume_offset(),
+            kind: error.kind(),
             cause: match error.kind() {
                 BatchErrorKind::TooLarge => {
                     Cause::new(format!("{error} (`batch.decompressed.max.bytes`)"))

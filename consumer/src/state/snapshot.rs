@@ -51,7 +51,7 @@ impl State {
             faults: self.faults.raised,
             errors: self.faults.reported,
             offset_resets: self.counters.offset_resets,
-            buffered_bytes: self.prefetched_bytes(),
+            prefetched_bytes: self.prefetched_bytes(),
             unacked_records: self.ledgers.used().records,
             unacked_bytes: self.ledgers.used().bytes,
         }

@@ -70,7 +70,7 @@ impl Publisher {
         }
         for (name, value) in [
             ("ottla_assigned_partitions", stats.partitions.len() as f64),
-            ("ottla_buffered_bytes", stats.buffered_bytes as f64),
+            ("ottla_prefetched_bytes", stats.prefetched_bytes as f64),
             ("ottla_unacked_records", stats.unacked_records as f64),
             ("ottla_unacked_bytes", stats.unacked_bytes as f64),
             (

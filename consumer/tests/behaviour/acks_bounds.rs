@@ -128,7 +128,7 @@ async fn million_records_behind_a_stuck_one_stay_within_the_bound() {
         }
         let stats = consumer.stats();
         assert!(stats.unacked_records == 1 && stats.unacked_bytes <= LIMIT, "{stats:?}");
-        assert!(stats.buffered_bytes <= 4 << 20, "{stats:?}");
+        assert!(stats.prefetched_bytes <= 4 << 20, "{stats:?}");
     }
     consumer.close().await.unwrap();
     drop(stuck);
@@ -167,7 +167,7 @@ async fn stuck_record_is_reported_with_its_offset_and_age(protocol: Protocol) {
             panic!("{error}")
         };
         assert_eq!((name, age.as_secs() / 60), (partition(0), minutes));
-        let stats = consumer.stats().partitions[&partition(0)];
+        let stats = &consumer.stats().partitions[&partition(0)];
         assert_eq!((stats.commit_point, stats.committed), (Some(7), Some(7)));
         assert_eq!((stats.unacked_records, stats.blocked_for), (1, Some(age)));
     }
@@ -191,7 +191,7 @@ async fn rebalances_leak_no_capacity(protocol: Protocol) {
             consumer.unsubscribe().await.unwrap();
             let stats = consumer.stats();
             assert_eq!(
-                (stats.unacked_records, stats.unacked_bytes, stats.buffered_bytes),
+                (stats.unacked_records, stats.unacked_bytes, stats.prefetched_bytes),
                 (0, 0, 0)
             );
             consumer.subscribe([TOPIC]).unwrap();

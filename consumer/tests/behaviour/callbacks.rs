@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use ottla_consumer::{Ack, CommitFailure, Error, Partitions};
+use ottla_consumer::{Ack, CallbackKind, CommitFailure, Error, Partitions};
 use ottla_testkit::protocol::{ErrorCode, messages::*};
 use tokio::time::{Instant, sleep};
 
@@ -288,7 +288,7 @@ async fn failed_assign_fetches_nothing_and_is_offered_again(protocol: Protocol, 
     let mut times = Vec::new();
     for _ in 0..5 {
         let error = a.consumer.poll().await.unwrap_err();
-        assert!(matches!(error, Error::Callback { event: "assign", .. }), "{error}");
+        assert!(matches!(error, Error::Callback { kind: CallbackKind::Assign, .. }), "{error}");
         assert!(!error.is_fatal() && a.consumer.assignment().is_empty());
         times.push(Instant::now());
     }
@@ -323,7 +323,7 @@ async fn failed_lost_callback_does_not_stop_the_rejoin(protocol: Protocol, style
     let mut a = scene.reader(scene.config("a")).await;
     a.log.fail(Lost);
     assert!(scene.group.evict(&a.member_id()));
-    assert!(matches!(a.error().await, Error::Callback { event: "lost", .. }));
+    assert!(matches!(a.error().await, Error::Callback { kind: CallbackKind::Lost, .. }));
     scene.settle([&mut a]).await;
     assert_eq!(a.log.notices(), ["Lost 0", "Assigned 0"]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_consumer::{Consumer, Error};
+use ottla_consumer::{BatchErrorKind, Consumer, Error};
 use ottla_testkit::protocol::{
     messages::{FetchRequest, FetchResponse},
     records::{BatchBuilder, Batches, NewRecord},
@@ -49,7 +49,10 @@ async fn bad_batch_stops_only_its_partition_until_a_seek() {
         assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(5));
 
         let again = timeout(Duration::from_secs(15), consumer.poll()).await.unwrap();
-        assert!(matches!(again, Err(Error::BadBatch { offset: 5, .. })), "{again:?}");
+        assert!(
+            matches!(again, Err(Error::BadBatch { offset: 5, kind: BatchErrorKind::Checksum, .. })),
+            "{again:?}"
+        );
         consumer.seek(&partition(0), 10).unwrap();
         assert_eq!(read(&mut consumer, 5).await, each(1, 10..15));
     })

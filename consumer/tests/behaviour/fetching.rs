@@ -53,7 +53,7 @@ async fn prefetch_runs_ahead_of_the_application_up_to_its_bound() {
         (0..2).for_each(|number| append_megabytes(&cluster, number, 8));
         let mut consumer = reader(config_with(&cluster, &[]), 2).await;
         sleep(Duration::from_secs(30)).await;
-        let buffered = consumer.stats().buffered_bytes;
+        let buffered = consumer.stats().prefetched_bytes;
         assert!((2 << 20..=4 << 20).contains(&buffered), "{buffered}");
         assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(0), "prefetch moves no commit");
 
@@ -62,7 +62,7 @@ async fn prefetch_runs_ahead_of_the_application_up_to_its_bound() {
         while kept.len() < 64 {
             kept.push(consumer.recv().await.unwrap());
         }
-        assert_eq!(consumer.stats().buffered_bytes, 0);
+        assert_eq!(consumer.stats().prefetched_bytes, 0);
     })
     .await;
 }
@@ -365,7 +365,7 @@ async fn stats_are_read_while_poll_runs() {
         let first = consumer.poll().await.unwrap().iter().next().unwrap().topic_partition().clone();
         sleep(Duration::from_secs(1)).await;
         let stats = consumer.stats();
-        let of_first = stats.partitions[&first];
+        let of_first = &stats.partitions[&first];
         assert_eq!(
             (of_first.position, of_first.commit_point, of_first.lag()),
             (Some(4), Some(0), Some(6))
@@ -375,7 +375,7 @@ async fn stats_are_read_while_poll_runs() {
             (GroupState::Stable, 1, 4)
         );
         assert_eq!(stats.total_lag(), 16);
-        assert!(stats.buffered_bytes > 0 && stats.bytes_received > 0 && stats.bytes_sent > 0);
+        assert!(stats.prefetched_bytes > 0 && stats.bytes_received > 0 && stats.bytes_sent > 0);
 
         read(&mut consumer, 16).await;
         let handle = consumer.handle();
@@ -389,7 +389,7 @@ async fn stats_are_read_while_poll_runs() {
             stats.partitions.values().all(|partition| partition.committed == Some(10)),
             "{stats:?}"
         );
-        assert_eq!((stats.total_lag(), stats.errors, stats.buffered_bytes), (0, 0, 0));
+        assert_eq!((stats.total_lag(), stats.errors, stats.prefetched_bytes), (0, 0, 0));
     })
     .await;
 }

@@ -229,7 +229,7 @@ async fn decoding_tasks_decompress_before_any_poll() {
         for (tasks, held) in [("0", 1..100_000), ("1", 500_000..2_000_000)] {
             let consumer = reader(config_with(&cluster, &[("decode.tasks", tasks)]), 1).await;
             sleep(Duration::from_secs(1)).await;
-            assert!(held.contains(&consumer.stats().buffered_bytes), "{:?}", consumer.stats());
+            assert!(held.contains(&consumer.stats().prefetched_bytes), "{:?}", consumer.stats());
         }
     })
     .await;

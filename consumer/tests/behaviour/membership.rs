@@ -201,7 +201,7 @@ async fn prefetched_records_do_not_outlive_the_revoke(protocol: Protocol) {
     a.log.polled(a.consumer.poll().await);
     let mut b = scene.peer("b").await;
     poll_for([&mut b], 10).await;
-    assert!(a.consumer.stats().buffered_bytes > 0 || protocol == Protocol::Eager);
+    assert!(a.consumer.stats().prefetched_bytes > 0 || protocol == Protocol::Eager);
     scene.settle([&mut a, &mut b]).await;
     scene.assert_each_once([&mut a, &mut b]).await;
     assert!(b.log.count() >= 11, "the new owner reads what the old one had only fetched");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ottla_consumer::{
-    BoxError, Consumer, ConsumerHandle, Error, Order, Partitions, RebalanceListener,
+    BoxError, CallbackKind, Consumer, ConsumerHandle, Error, Order, Partitions, RebalanceListener,
 };
 use tokio::{
     sync::mpsc,
@@ -182,6 +182,6 @@ async fn failed_callback_stops_the_processor(protocol: Protocol) {
     consumer.subscribe_with_listener([TOPIC], Refuser).unwrap();
     let error =
         Running::start(journal.processor(|_, _| async { Ok(()) }), consumer).failure().await;
-    assert!(matches!(error, Error::Callback { event: "assign", .. }), "{error}");
+    assert!(matches!(error, Error::Callback { kind: CallbackKind::Assign, .. }), "{error}");
     assert!(journal.visits().is_empty());
 }

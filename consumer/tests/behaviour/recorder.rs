@@ -390,7 +390,7 @@ impl Scene {
         self.group.is_stable()
             && members.len() == logs.len()
             && logs.iter().all(agrees)
-            && self.cluster.partitions(TOPIC).iter().all(|it| owned.contains(it.id()))
+            && self.cluster.partitions(TOPIC).iter().all(|it| owned.contains(it.topic_partition()))
     }
 
     pub(crate) fn append(&self, records: i64) {
@@ -406,9 +406,9 @@ impl Scene {
         let logs = self.logs.lock().unwrap();
         let mut counts = BTreeMap::new();
         for partition in self.cluster.partitions(TOPIC) {
-            let number = partition.id().partition();
+            let number = partition.topic_partition().partition();
             counts.extend((0..partition.end_offset()).map(|offset| ((number, offset), 0)));
-            for offset in logs.iter().flat_map(|log| log.offsets(partition.id())) {
+            for offset in logs.iter().flat_map(|log| log.offsets(partition.topic_partition())) {
                 *counts.get_mut(&(number, offset)).unwrap() += 1;
             }
         }

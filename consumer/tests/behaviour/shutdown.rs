@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
-use ottla_consumer::{Ack, Consumer, Error};
+use ottla_consumer::{Ack, CallbackKind, Consumer, Error};
 use ottla_testkit::protocol::{ApiKey, ErrorCode, messages::*};
 use tokio::{
     runtime::Handle,
@@ -259,7 +259,10 @@ async fn close_leaves_although_the_callback_fails(protocol: Protocol) {
     let scene = Scene::new(protocol, 1);
     let a = scene.reader(scene.config("a")).await;
     a.log.fail(Revoked);
-    assert!(matches!(a.consumer.close().await, Err(Error::Callback { event: "revoke", .. })));
+    assert!(matches!(
+        a.consumer.close().await,
+        Err(Error::Callback { kind: CallbackKind::Revoke, .. })
+    ));
     assert_eq!((scene.group.members(), scene.group.commits()), (vec![], vec![]));
 }
 

@@ -192,8 +192,8 @@ impl World {
             }
             Deny => {
                 let cluster = self.cluster.clone();
-                cluster.deny_topic(partition.id().topic());
-                self.later(move || cluster.allow_topic(partition.id().topic()));
+                cluster.deny_topic(partition.topic_partition().topic());
+                self.later(move || cluster.allow_topic(partition.topic_partition().topic()));
             }
             RemoveLeader => {
                 partition.remove_leader();

@@ -107,7 +107,7 @@ impl Group {
             |(member, handle)| {
                 let stats = handle.stats();
                 [
-                    ("buffered bytes", member, stats.buffered_bytes),
+                    ("buffered bytes", member, stats.prefetched_bytes),
                     ("unacked records", member, stats.unacked_records),
                     ("unacked bytes", member, stats.unacked_bytes),
                 ]

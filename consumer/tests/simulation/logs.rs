@@ -63,7 +63,11 @@ impl Logs {
 
     fn track(&mut self, partition: Partition) {
         if self.plan.default_reset {
-            self.group.set_committed(partition.id().topic(), partition.id().partition(), 0);
+            self.group.set_committed(
+                partition.topic_partition().topic(),
+                partition.topic_partition().partition(),
+                0,
+            );
         }
         let (records, bases) = Default::default();
         self.logs.push(Tracked { partition, records, bases, former_end: 0 });
@@ -162,7 +166,10 @@ impl Logs {
             log.former_end = log.former_end.max(log.partition.end_offset());
             let offset = log.partition.truncate(base);
             log.bases.split_off(&offset);
-            journal.write(Event::Truncated { partition: number(log.partition.id()), offset });
+            journal.write(Event::Truncated {
+                partition: number(log.partition.topic_partition()),
+                offset,
+            });
         });
     }
 
@@ -198,13 +205,14 @@ impl Logs {
 
     pub(crate) fn are_committed(&self) -> bool {
         self.partitions().all(|log| {
-            self.group.committed(log.id().topic(), log.id().partition()) == Some(log.end_offset())
+            self.group.committed(log.topic_partition().topic(), log.topic_partition().partition())
+                == Some(log.end_offset())
         })
     }
 
     pub(crate) fn into_truth(self) -> BTreeMap<history::Partition, Log> {
         let truth = |Tracked { partition, records, .. }| {
-            (number(partition.id()), Log { records, end: partition.end_offset() })
+            (number(partition.topic_partition()), Log { records, end: partition.end_offset() })
         };
         self.logs.into_iter().map(truth).collect()
     }

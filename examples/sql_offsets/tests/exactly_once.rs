@@ -38,7 +38,9 @@ impl Stage {
     fn produce(&self, each: i64) {
         for partition in self.cluster.partitions("orders") {
             let end = partition.end_offset();
-            partition.append((end..end + each).map(|n| format!("'{}' {n}", partition.id())));
+            partition.append(
+                (end..end + each).map(|n| format!("'{}' {n}", partition.topic_partition())),
+            );
         }
     }
 
@@ -80,12 +82,20 @@ impl Stage {
         let query = "SELECT offset, value FROM records WHERE partition = ? ORDER BY rowid";
         let mut query = database.prepare(query).unwrap();
         for partition in self.cluster.partitions("orders") {
-            let rows = query.query_map([partition.id().partition()], |row| row.try_into()).unwrap();
+            let rows = query
+                .query_map([partition.topic_partition().partition()], |row| row.try_into())
+                .unwrap();
             let rows: Vec<(i64, Vec<u8>)> = rows.map(Result::unwrap).collect();
             let log = partition.records().into_iter();
             let log: Vec<_> =
                 log.map(|(at, record)| (at, record.value().unwrap().to_vec())).collect();
-            assert!(rows == log, "{}: {} rows for {}", partition.id(), rows.len(), log.len());
+            assert!(
+                rows == log,
+                "{}: {} rows for {}",
+                partition.topic_partition(),
+                rows.len(),
+                log.len()
+            );
         }
     }
 }

@@ -14,7 +14,8 @@ async fn round(cluster: &Cluster) -> Result<()> {
         producer.abort();
         let end = producer.append(partition, Batch::new(["a", "b"]).with_compression(codec)).end;
         producer.commit();
-        let is_committed = || group.committed("t", partition.id().partition()) >= Some(end);
+        let is_committed =
+            || group.committed("t", partition.topic_partition().partition()) >= Some(end);
         within("the group commits", cluster.wait_until(is_committed)).await?;
     }
     Ok(())
@@ -49,7 +50,7 @@ async fn two_members_share_a_topic_through_faults(
     let mut written = Acknowledged::new();
     for partition in cluster.partitions("t") {
         let offsets = partition.records().into_iter().map(|(offset, _)| offset).collect();
-        written.insert(Partition::new("t", partition.id().partition()), offsets);
+        written.insert(Partition::new("t", partition.topic_partition().partition()), offsets);
     }
     History::of([first.log(), second.log()]).check(&written)?;
     assert_eq!(first.log().consumed() + second.log().consumed(), 5 * 4 * 2);

@@ -67,6 +67,8 @@ mod processor_stopping;
 mod processor_support;
 #[path = "../../../consumer/tests/behaviour/recorder.rs"]
 mod recorder;
+#[path = "../../../consumer/tests/behaviour/recreated_topics.rs"]
+mod recreated_topics;
 #[path = "../../../consumer/tests/behaviour/rewinds.rs"]
 mod rewinds;
 #[path = "../../../consumer/tests/behaviour/shutdown.rs"]

@@ -170,3 +170,16 @@ fn an_empty_typed_value_is_no_value() {
     let s = config.sasl_jaas_config("").ssl_ca_pem("").into_settings().unwrap();
     assert_eq!((s.group_id, s.sasl_password, s.ssl_ca_location), (None, None, None));
 }
+
+#[test]
+fn an_assignor_replaces_a_list_that_was_given_as_text() {
+    const KEY: &str = "partition.assignment.strategy";
+    let mut config = ConsumerConfig::default();
+    for _ in 0..2 {
+        config.set(KEY, "range").unwrap();
+        config = config.assignor(crate::CooperativeStickyAssignor);
+        config.set("max.poll.records", "1").unwrap();
+        config = config.assignor(crate::RoundRobinAssignor);
+        assert_eq!(config.get(KEY).unwrap(), "cooperative-sticky,roundrobin");
+    }
+}

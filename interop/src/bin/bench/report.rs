@@ -179,7 +179,7 @@ fn method(options: &Options, results: &Results) -> String {
          Each client is a new process in a new group. It checks CRCs and reads one byte of each value, and all \
          gave the same checksum. CPU is the whole process's. It and the rate count from the creation of the \
          client to its last record, so they include joining the group. Figures are medians of {} interleaved \
-         rounds, except those for a stalled reader and idling, which are from one run. Each client has its default \
+         rounds, except those for a stalled reader, which are from one run. Each client has its default \
          heartbeat interval.\n\n\
          Records read: {}.\n\n| Client | Measured as | Settings other than its defaults |\n| --- | --- | --- |\n",
         ottla_interop::Version::default(),

@@ -154,6 +154,13 @@ impl Cluster {
         self.0.ends.lock().unwrap().insert(name.into(), vec![0; partitions as usize]);
     }
 
+    pub(crate) fn recreate_topic(&self, name: &str, partitions: i32) {
+        now(BROKER.admin.delete_topic(&self.0.names.alias(name))).unwrap();
+        self.create_topic(name, partitions);
+        self.0.forget_groups();
+        self.0.logs_changed.send_replace(());
+    }
+
     pub(crate) fn add_partitions(&self, topic: &str, count: i32) {
         let total = self.partitions(topic).len() + count as usize;
         now(BROKER.admin.add_partitions(&self.0.names.alias(topic), total as i32)).unwrap();
@@ -201,7 +208,7 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    pub(crate) fn id(&self) -> &TopicPartition {
+    pub(crate) fn topic_partition(&self) -> &TopicPartition {
         &self.id
     }
 

@@ -1,37 +1,31 @@
 //! The classic protocol: join, sync, and heartbeat until the next rebalance.
 
+mod join;
+
 use std::{collections::BTreeSet, sync::Arc};
 
-use ottla_assignor::{
-    AssignmentContext, Assignor, Partitions, RebalanceProtocol, SubscriptionContext,
-};
+use ottla_assignor::{AssignmentContext, Assignor, Partitions, RebalanceProtocol};
 use ottla_protocol::{
     ApiKey, ErrorCode,
-    group::{Assignment, PROTOCOL_TYPE, Subscription},
-    messages::{
-        JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
-        MemberIdentity, SyncGroupRequest,
-    },
+    group::{Assignment, PROTOCOL_TYPE},
+    messages::{LeaveGroupRequest, MemberIdentity, SyncGroupRequest},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::join::Bid;
 use super::{
     heartbeat::{Halt, Heart},
     leader::{self, Plan, Watch},
-    membership::{Membership, Over, fail, lose, note, reject, say_goodbye},
+    membership::{Membership, Over, lose, note, reject, say_goodbye},
     restart,
 };
 use crate::{
-    error::Error,
     net::Backoff,
     reaction::{Reaction, Setback},
     shared::Shared,
     state::{Identity, Source},
-    unwind, wire,
+    unwind,
 };
-
-/// The first version of JoinGroup with static members.
-const STATIC_MEMBERS: i16 = 5;
 
 pub(super) struct Classic {
     shared: Arc<Shared>,
@@ -51,13 +45,6 @@ pub(super) struct Classic {
     failed_plans: u32,
     /// The member has stepped down as leader, and stays away until then.
     away_until: Option<Instant>,
-}
-
-/// What a member asked for in a join.
-struct Bid {
-    topics: Vec<String>,
-    subscription_version: u64,
-    owned: Partitions,
 }
 
 /// A generation that the member is part of, and what ends it.
@@ -309,93 +296,6 @@ impl Classic {
     fn adopt(&mut self, identity: &Identity) {
         self.member_id.clone_from(&identity.member_id);
         self.identity = Some(identity.clone());
-    }
-
-    async fn join(&mut self, reason: &str) -> Result<(Bid, JoinGroupResponse), Failure> {
-        let shared = Arc::clone(&self.shared);
-        let settings = &shared.settings;
-        let version = self.heart.coordinator.version::<JoinGroupRequest>().await?;
-        if settings.group_instance_id.is_some() && version < STATIC_MEMBERS {
-            let problem = "static members need Kafka 2.3; unset `group.instance.id`";
-            return Err(fail(
-                &shared,
-                Error::unsupported(self.heart.coordinator.describe(), problem),
-            )
-            .into());
-        }
-        // A pattern has no topics until the cluster's have been listed.
-        let bid = shared.until(|state| {
-            let topics = match state.subscription().needs_group() {
-                true => state.subscription().topics()?.iter().cloned().collect(),
-                false => Vec::new(),
-            };
-            state.rejoining();
-            let owned = state.owned().into_iter().collect();
-            Some(Bid { topics, subscription_version: state.subscription_version(), owned })
-        });
-        let bid = self.heart.during(self.identity.as_ref(), true, bid).await?;
-        if self.is_starting() {
-            self.resubscribed |=
-                restart::has_resubscribed(&shared, &mut self.heart.coordinator, &bid.topics)
-                    .await?;
-        }
-        let mut request = JoinGroupRequest {
-            group_id: shared.settings.group(),
-            session_timeout_ms: wire::millis(settings.session_timeout),
-            rebalance_timeout_ms: wire::millis(settings.max_poll_interval),
-            member_id: self.member_id.clone(),
-            group_instance_id: settings.group_instance_id.clone(),
-            protocol_type: PROTOCOL_TYPE.to_owned(),
-            protocols: self.protocols(&bid)?,
-            reason: Some(reason.to_owned()),
-            ..Default::default()
-        };
-        loop {
-            self.second_heart.rest();
-            let at_stake = self.identity.as_ref().filter(|_| !bid.owned.is_empty());
-            let join = self.heart.coordinator.call(&request, settings.max_poll_interval);
-            let joined = self.second_heart.during(at_stake, true, join).await??;
-            if joined.error_code == ErrorCode::MEMBER_ID_REQUIRED {
-                self.member_id = joined.member_id;
-                if std::mem::replace(&mut request.member_id, self.member_id.clone()).is_empty()
-                    && !self.member_id.is_empty()
-                {
-                    continue;
-                }
-                return Err(Failure::Again);
-            }
-            self.check(ApiKey::JoinGroup, joined.error_code)?;
-            return Ok((bid, joined));
-        }
-    }
-
-    fn protocols(&self, bid: &Bid) -> Result<Vec<JoinGroupRequestProtocol>, Setback> {
-        let context =
-            SubscriptionContext::new(&bid.topics).with_owned(bid.owned.clone(), self.assigned_in);
-        let protocol = |assignor: &Arc<dyn Assignor>| {
-            let name = assignor.name().to_owned();
-            let subscription =
-                unwind::catch(|| assignor.user_data(&context)).map(|user_data| Subscription {
-                    topics: bid.topics.clone(),
-                    user_data: user_data.map(Into::into),
-                    owned_partitions: bid.owned.as_slice().to_vec(),
-                    generation_id: self.assigned_in,
-                    rack_id: self.shared.settings.client_rack.clone(),
-                    ..Default::default()
-                });
-            match subscription.and_then(|subscription| Ok(subscription.encode()?)) {
-                Ok(metadata) => {
-                    Ok(JoinGroupRequestProtocol { name, metadata, ..Default::default() })
-                }
-                Err(cause) => Err(Setback::Lasting(leader::failure(&name, cause))),
-            }
-        };
-        let protocols: Result<_, _> = self.shared.settings.assignors.iter().map(protocol).collect();
-        if protocols.is_err() && self.identity.is_some() {
-            // The others must not wait for a join that cannot be made.
-            self.shared.lock().step_down();
-        }
-        protocols
     }
 
     fn check(&mut self, api: ApiKey, code: ErrorCode) -> Result<(), Failure> {

@@ -1,42 +1,35 @@
-use std::{collections::BTreeMap, fmt, iter::successors, sync::Arc, time::Duration};
+//! The one error type.
 
-use ottla_protocol::{ErrorCode, TopicPartition};
+mod cause;
 
-/// An error from application code: a callback, a handler or a token provider.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync + 'static>;
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-/// What lies behind an [`Error`]. Shared, so that errors can be cloned.
-#[derive(Clone)]
-pub struct Cause(Arc<dyn std::error::Error + Send + Sync + 'static>);
+use ottla_protocol::{ErrorCode, TopicPartition, records::BatchErrorKind};
 
-impl Cause {
-    pub(crate) fn new(cause: impl Into<BoxError>) -> Self {
-        Self(Arc::from(cause.into()))
-    }
+pub use self::cause::{BoxError, Cause};
 
-    /// The underlying error, if it is an `E`.
-    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
-    }
+/// What a rebalance callback was run for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CallbackKind {
+    /// Partitions were assigned. If it fails, they are offered again.
+    Assign,
+    /// Partitions were revoked. If it fails, they go without a commit.
+    Revoke,
+    /// Partitions were lost.
+    Lost,
+    /// The rebalance itself met an error.
+    Error,
 }
 
-/// Shows the error and its sources, less those that it quotes itself.
-impl fmt::Display for Cause {
+impl fmt::Display for CallbackKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = self.0.to_string();
-        for source in successors(self.0.source(), |error| error.source()) {
-            let source = source.to_string();
-            if !text.contains(&source) {
-                text = format!("{text}: {source}");
-            }
-        }
-        f.write_str(&text)
-    }
-}
-
-impl fmt::Debug for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.pad(match self {
+            Self::Assign => "assign",
+            Self::Revoke => "revoke",
+            Self::Lost => "lost",
+            Self::Error => "error",
+        })
     }
 }
 
@@ -59,7 +52,8 @@ pub enum CommitFailure {
 ///
 /// Passing faults are retried inside. What does not pass comes out of `poll` while other
 /// partitions keep flowing, and again every `fault.report.interval.ms` that it lasts. Unless
-/// [`is_fatal`](Self::is_fatal), polling again is safe and skips nothing.
+/// [`is_fatal`](Self::is_fatal), polling again is safe and skips nothing, but it does not cure
+/// [`Usage`](Self::Usage).
 ///
 /// `Display` tells the whole story, so there is no `source`; a [`Cause`] gives the error behind it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -235,6 +229,8 @@ pub enum Error {
         offset: i64,
         /// The offset to seek to in order to skip the batch, if that can be told.
         resume_offset: Option<i64>,
+        /// Whether it is damaged, or only more than this build or these settings can read.
+        kind: BatchErrorKind,
         /// What is wrong with the batch.
         cause: Cause,
     },
@@ -321,11 +317,11 @@ pub enum Error {
     },
 
     /// A rebalance callback returned an error or panicked.
-    #[error("the {event} callback failed: {cause}")]
+    #[error("the {kind} callback failed: {cause}")]
     #[non_exhaustive]
     Callback {
-        /// `assign`, `revoke`, `lost` or `error`.
-        event: &'static str,
+        /// Which callback it was.
+        kind: CallbackKind,
         /// The callback's error.
         cause: Cause,
     },
@@ -423,6 +419,9 @@ fn first_failures(failures: &BTreeMap<TopicPartition, CommitFailure>) -> String 
 
 impl Error {
     /// Whether the consumer cannot go on. Close it, remove the cause, and connect a new one.
+    ///
+    /// [`Usage`](Self::Usage) is not fatal, but the same call fails again at once, so a loop must
+    /// stop for it too.
     pub fn is_fatal(&self) -> bool {
         matches!(
             self,
@@ -484,24 +483,5 @@ impl Error {
 
     pub(crate) fn unsupported(broker: impl fmt::Display, problem: impl Into<String>) -> Self {
         Self::UnsupportedBroker { broker: broker.to_string(), problem: problem.into() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io;
-
-    use super::Cause;
-
-    #[derive(Debug, thiserror::Error)]
-    #[error("{0}")]
-    struct Context(&'static str, #[source] io::Error);
-
-    #[test]
-    fn a_cause_shows_each_of_its_sources_once() {
-        for context in ["cannot flush", "cannot flush: disk full"] {
-            let cause = Cause::new(Context(context, io::Error::other("disk full")));
-            assert_eq!(cause.to_string(), "cannot flush: disk full");
-        }
     }
 }
