@@ -4,10 +4,12 @@ use ottla_consumer::{Consumer, OffsetReset};
 
 use crate::{
     recorder::*,
-    support::{Protocol, TOPIC, each, idle, limited, partition, read, under_each_protocol},
+    support::{Protocol, TOPIC, each, idle, limited, partition, read, under_protocols},
 };
 
-under_each_protocol! {
+// KIP-848 assigns by topic id, so its new owner cannot take one topic for the other.
+under_protocols! {
+    { eager: Eager, cooperative: Cooperative } for
     new_owner_starts_at_the_commit_to_the_new_topic,
     new_owner_starts_where_its_assign_callback_seeks,
 }
