@@ -38,6 +38,8 @@ pub(super) struct Delivery {
     pub(super) starved_since: Option<Instant>,
     /// Rises whenever acks may have been revoked.
     pub(super) revocations: u64,
+    /// The last call returned an error and more are waiting, so the next looks for records first.
+    pub(super) owed_turn: bool,
     drain_waits: bool,
     next_stall_check: Option<Instant>,
 }

@@ -148,8 +148,23 @@ impl Faults {
 
     /// The source works again. An unread report of a passing fault is no longer news.
     pub(crate) fn clear(&mut self, source: &Source) {
-        if let Some(Fault { latest: Setback::Passing(_), .. }) = self.active.remove(source) {
+        self.suspend(source);
+        self.active.remove(source);
+    }
+
+    /// The source is not being tried for now. If it soon fails again, it has failed all along.
+    pub(crate) fn suspend(&mut self, source: &Source) {
+        if let Some(Setback::Passing(_)) = self.latest(source) {
             self.withdraw_report(source);
+        }
+    }
+
+    /// Fetches have been waiting for memory, for however long, so their faults are not over.
+    pub(crate) fn remember_fetches(&mut self, now: Instant) {
+        for (source, fault) in &mut self.active {
+            if matches!(source, Source::Broker(_) | Source::Partition(_)) {
+                fault.last_raised = now;
+            }
         }
     }
 
@@ -176,6 +191,11 @@ impl Faults {
     fn retain(&mut self, keep: impl Fn(&Source) -> bool) {
         self.active.retain(|source, _| keep(source));
         self.unread.retain(|report| report.source.as_ref().is_none_or(&keep));
+    }
+
+    #[inline]
+    pub(crate) fn has_report(&self) -> bool {
+        !self.unread.is_empty()
     }
 
     #[inline]

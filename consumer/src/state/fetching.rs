@@ -13,7 +13,7 @@ use super::{
     Source, State,
     buffer::{Charge, Meter},
     epoch::Epoch,
-    partition::{Claim, Reset},
+    partition::{Claim, Replica, Reset},
 };
 use crate::{
     cluster::{Leader, NodeId},
@@ -37,6 +37,8 @@ pub(super) struct Prefetch {
     pub(super) parked: BTreeSet<TopicPartition>,
     /// A fetch waits for memory.
     pub(super) wants_room: bool,
+    /// The last fetch that asked for memory was refused.
+    is_short: bool,
 }
 
 /// One partition of a fetch.
@@ -96,17 +98,19 @@ impl State {
     pub(crate) fn plan_fetch(&mut self, node: NodeId, now: Instant) -> Plan {
         let mut plan = Plan::default();
         let mut wants = Vec::new();
-        let mut sent_back = false;
+        let (mut sent_back, mut has_partitions) = (false, false);
         for (name, partition) in &mut self.partitions {
             if partition.route.source() != Some(node) || partition.claim != Claim::Held {
                 continue;
             }
-            if partition.route.replica.take_if(|(_, until)| now >= *until).is_some() {
+            if partition.leave_follower(self.prefetch.is_short, self.settings.metadata_max_age, now)
+            {
                 sent_back = true;
                 continue;
             }
+            has_partitions = true;
             let retry_at = partition.retry_at.filter(|at| now < *at);
-            let replica_until = partition.route.replica.map(|(_, until)| until);
+            let replica_until = partition.route.replica.map(|replica| replica.until);
             plan.expires = [plan.expires, retry_at, replica_until].into_iter().flatten().min();
             if partition.is_fetchable(now) {
                 let want = Want {
@@ -123,9 +127,12 @@ impl State {
         if sent_back {
             self.layout_changed();
         }
+        if !has_partitions {
+            self.faults.clear(&Source::Broker(node));
+        }
         if wants.is_empty() {
             if self.prefetch.busy_sources.remove(&node) {
-                self.faults.clear(&Source::Broker(node));
+                self.faults.suspend(&Source::Broker(node));
             }
         } else {
             self.prefetch.busy_sources.insert(node);
@@ -161,18 +168,17 @@ impl State {
             .min(self.settings.fetch_max_bytes)
             .min(self.settings.max_response_bytes / 2)
             .max(1);
-        if self.prefetched_bytes() + brokers * size <= budget {
-            return Ok(size);
-        }
+        let mut has_room = self.prefetched_bytes() + brokers * size <= budget;
         let mut recheck = None;
-        if self.delivery.starved_since.is_some() {
+        if !has_room && self.delivery.starved_since.is_some() {
             recheck = self.make_room(now);
-            if self.prefetched_bytes() < budget {
-                return Ok(size);
-            }
+            has_room = self.prefetched_bytes() < budget;
         }
-        self.prefetch.wants_room = true;
-        Err(recheck)
+        if std::mem::replace(&mut self.prefetch.is_short, !has_room) {
+            self.faults.remember_fetches(now);
+        }
+        self.prefetch.wants_room |= !has_room;
+        if has_room { Ok(size) } else { Err(recheck) }
     }
 
     /// The application has nothing to read, so memory is taken from buffers that are not moving.
@@ -202,7 +208,7 @@ impl State {
         self.request_refresh();
         let mut sent_back = Vec::new();
         for (name, partition) in &mut self.partitions {
-            let follower = partition.route.replica.take_if(|(replica, _)| *replica == node);
+            let follower = partition.route.replica.take_if(|replica| replica.node == node);
             sent_back.extend(follower.map(|_| name.clone()));
         }
         // A broker with nothing to fetch is not at fault, yet the leader may name it again and again.
@@ -311,7 +317,8 @@ impl State {
             return self.back_off(name, Some(Setback::Passing(error)), now);
         };
         tracing::debug!(partition = %name, %replica, "reading from a follower");
-        partition.route.replica = Some((replica, now + self.settings.metadata_max_age));
+        let (until, first_offset) = (now + self.settings.metadata_max_age, partition.fetch_offset);
+        partition.route.replica = Some(Replica { node: replica, until, first_offset });
         self.wake.control |= self.prefetch.sources.insert(replica);
         self.layout_changed();
     }

@@ -263,11 +263,19 @@ impl State {
     /// The next report. One about the rebalance itself goes through the callback first.
     #[inline]
     pub(crate) fn next_error(&mut self) -> Result<Option<Notice>, Error> {
+        // Many partitions can have a report each interval, which must not shut out the others.
+        if std::mem::take(&mut self.delivery.owed_turn) && self.fatal.is_none() {
+            self.wake.poll |= self.faults.has_report();
+            return Ok(None);
+        }
         match self.faults.next_report() {
             Some(report) if report.source == Some(Source::Rebalance) => {
                 Ok(Some(Notice::Error(report.error)))
             }
-            Some(report) => Err(report.error),
+            Some(report) => {
+                self.delivery.owed_turn = self.faults.has_report();
+                Err(report.error)
+            }
             None => self.fatal.clone().map_or(Ok(None), Err),
         }
     }

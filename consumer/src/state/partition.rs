@@ -59,13 +59,22 @@ pub(crate) enum Lookup {
     Validate,
 }
 
+/// A follower that the leader has named.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replica {
+    pub(crate) node: NodeId,
+    /// When the leader is asked again.
+    pub(crate) until: Instant,
+    /// The fetch offset when it was named.
+    pub(crate) first_offset: i64,
+}
+
 /// Where a partition is fetched from.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {
     pub(crate) incarnation: Option<Incarnation>,
     pub(crate) leader: Leader,
-    /// The follower that the leader named, and until when that holds.
-    pub(crate) replica: Option<(NodeId, Instant)>,
+    pub(crate) replica: Option<Replica>,
     /// The topic may be deleted. A commit could then land on a new one of the same name.
     pub(crate) doubted: bool,
     /// The incarnation is from before the assignment, until this refresh has borne it out.
@@ -74,7 +83,7 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn source(&self) -> Option<NodeId> {
-        self.replica.map(|(node, _)| node).or(self.leader.node)
+        self.replica.map(|replica| replica.node).or(self.leader.node)
     }
 }
 
@@ -163,6 +172,29 @@ impl Partition {
 
     pub(crate) fn is_fetchable(&self, now: Instant) -> bool {
         self.is_deliverable() && self.held_since.is_none() && !self.is_backing_off(now)
+    }
+
+    /// Goes back to the leader if the follower's time is up, and says whether it did.
+    ///
+    /// A broker serves a new partition last. While `memory_is_short` that turn can take longer than
+    /// the `term`, and a partition that kept going back would never have one.
+    pub(crate) fn leave_follower(
+        &mut self,
+        memory_is_short: bool,
+        term: Duration,
+        now: Instant,
+    ) -> bool {
+        let Some(replica) = self.route.replica.as_mut().filter(|it| now >= it.until) else {
+            return false;
+        };
+        let awaits_turn = self.fetch_offset == replica.first_offset
+            && self.log_end.is_some_and(|end| end > self.fetch_offset);
+        if memory_is_short && awaits_turn {
+            replica.until = now + term;
+            return false;
+        }
+        self.route.replica = None;
+        true
     }
 
     pub(crate) fn is_backing_off(&self, now: Instant) -> bool {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Source, State, Subscription,
-    partition::{Lookup, Reset},
+    partition::{Lookup, Replica, Reset},
 };
 use crate::{
     cluster::{Leader, RefreshId, Wanted, believe},
@@ -154,7 +154,7 @@ impl State {
             let info = topic.partitions.get(&name.partition());
             let earlier = info.and_then(|_| route.incarnation.replace(topic.incarnation));
             let recreated = earlier.is_some_and(|earlier| topic.incarnation.replaces(earlier));
-            let replica_is_gone = route.replica.is_some_and(|(node, _)| {
+            let replica_is_gone = route.replica.is_some_and(|Replica { node, .. }| {
                 self.cluster.address(node).is_none()
                     || info.is_none_or(|i| !i.replicas.contains(&node) || i.offline.contains(&node))
             });

@@ -146,7 +146,7 @@ impl State {
             partition.paused = paused;
             if paused {
                 self.prefetch.parked.insert(name.clone());
-                self.faults.clear(&Source::Partition(name.clone()));
+                self.faults.suspend(&Source::Partition(name.clone()));
             } else {
                 self.enqueue(name);
             }

@@ -6,6 +6,7 @@ mod acks_rebalances;
 mod acks_support;
 mod assignors;
 mod basics;
+mod busy_applications;
 mod callbacks;
 mod callbacks_cancelled;
 mod callbacks_events;
