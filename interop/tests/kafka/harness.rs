@@ -65,34 +65,33 @@ async fn the_admin_changes_topics_and_commits() -> Result<()> {
 
 #[tokio::test]
 async fn the_other_clients_pass_the_checker_among_themselves() -> Result<()> {
-    let kafka = Kafka::shared().await?;
-    for (protocol, kind) in
-        [(Protocol::CooperativeSticky, "Classic"), (Protocol::ConsumerUniform, "Consumer")]
-    {
-        let (topic, group) = (kafka.topic("peers", 6).await?, unique("peers"));
-        let traffic = kafka.traffic(&topic, 100).await?;
-        let config = MemberConfig::new(kafka.address(), &group, &topic, protocol).verbose();
-        let java = Client::Java.join(&config).await?;
-        let librdkafka = Client::Librdkafka.join(&config).await?;
-        let go = Client::FranzGo.join(&config).await?;
-        let logs = [java.log(), librdkafka.log(), go.log()];
-        settled(&logs, 6).await?;
-        for log in logs {
-            log.consumes(5).await?;
-        }
-        let described = kafka.admin().describe_group(&group).await?;
-        assert_eq!(
-            (&*described.kind, &*described.assignor, described.members.len()),
-            (kind, protocol.assignor(), 3)
-        );
+    other_clients_pass_the_checker(Protocol::CooperativeSticky, "Classic").await
+}
 
-        go.stop().await?;
-        librdkafka.stop().await?;
-        settled(&[java.log()], 6).await?;
-        let acknowledged = traffic.stop().await?;
-        caught_up(&logs, &acknowledged).await?;
-        java.stop().await?;
-        History::of(logs).check(&acknowledged)?;
+pub(crate) async fn other_clients_pass_the_checker(protocol: Protocol, kind: &str) -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (kafka.topic("peers", 6).await?, unique("peers"));
+    let traffic = kafka.traffic(&topic, 100).await?;
+    let config = MemberConfig::new(kafka.address(), &group, &topic, protocol).verbose();
+    let java = Client::Java.join(&config).await?;
+    let librdkafka = Client::Librdkafka.join(&config).await?;
+    let go = Client::FranzGo.join(&config).await?;
+    let logs = [java.log(), librdkafka.log(), go.log()];
+    settled(&logs, 6).await?;
+    for log in logs {
+        log.consumes(5).await?;
     }
-    Ok(())
+    let described = kafka.admin().describe_group(&group).await?;
+    assert_eq!(
+        (&*described.kind, &*described.assignor, described.members.len()),
+        (kind, protocol.assignor(), 3)
+    );
+
+    go.stop().await?;
+    librdkafka.stop().await?;
+    settled(&[java.log()], 6).await?;
+    let acknowledged = traffic.stop().await?;
+    caught_up(&logs, &acknowledged).await?;
+    java.stop().await?;
+    Ok(History::of(logs).check(&acknowledged)?)
 }

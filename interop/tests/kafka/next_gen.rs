@@ -147,3 +147,8 @@ async fn an_unknown_remote_assignor_is_refused_with_those_that_exist() -> Result
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_other_clients_pass_the_checker_among_themselves() -> Result<()> {
+    crate::harness::other_clients_pass_the_checker(Protocol::ConsumerUniform, "Consumer").await
+}
