@@ -131,8 +131,8 @@ impl Ack {
 
     /// Whether the partition is being taken away or is gone, or was repositioned by a seek.
     ///
-    /// Work that has not started can then be dropped, since it will be delivered again. Work that
-    /// finishes while the partition drains still counts.
+    /// Work that has not started can then be dropped, since it will be delivered again unless the
+    /// seek went past it. Work that finishes while the partition drains still counts.
     pub fn is_revoked(&self) -> bool {
         self.lease.is_revoked()
     }

@@ -113,6 +113,11 @@ impl Topic {
         Some(if self.confirmed { Setback::Lasting(error) } else { Setback::Passing(error) })
     }
 
+    /// Whether this consumer has known an earlier topic of the same name.
+    pub(crate) fn was_recreated(&self) -> bool {
+        self.incarnation.count > 0 || !self.replaced_id.is_zero()
+    }
+
     fn doubt_is_over(&mut self, now: Instant) -> bool {
         now >= *self.doubted_since.get_or_insert(now) + DOUBT
     }

@@ -137,8 +137,12 @@ impl ConsumerHandle {
 
     /// Makes `offset` the next to be delivered from an assigned partition, and its commit point.
     /// Acks of records delivered earlier no longer count.
+    ///
+    /// A seek that an error asks for gives up no unfinished work. Earlier acks still count after a
+    /// seek to the `resume_offset` of [`Error::BadBatch`], and unfinished records come again after one
+    /// to the `end_offset` of [`Error::LogTruncated`].
     pub fn seek(&self, partition: &TopicPartition, offset: i64) -> Result<(), Error> {
-        self.shared().lock().seek(partition, offset)
+        self.shared().lock().seek(partition, offset, Instant::now())
     }
 
     /// Seeks to the start of each log. Fails whole if a partition is not assigned.

@@ -35,6 +35,7 @@ pub(super) fn split(
             parts.push(Fetched {
                 name,
                 want,
+                by_id: session.uses_ids(),
                 error: data.error_code,
                 leader_hint: Leader::from_wire(
                     data.current_leader.leader_id,

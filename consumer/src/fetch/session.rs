@@ -157,10 +157,14 @@ impl Session {
 
     /// A partition of a topic in a response, if that was asked for.
     pub(super) fn topic(&self, name: &str, id: TopicId) -> Option<&TopicPartition> {
-        match self.version > LAST_WITH_NAMES {
+        match self.uses_ids() {
             true => self.names.get(&id),
             false => self.topics.get(name).map(|(_, partition)| partition),
         }
+    }
+
+    pub(super) fn uses_ids(&self) -> bool {
+        self.version > LAST_WITH_NAMES
     }
 
     pub(super) fn want(&self, name: &TopicPartition) -> Option<Want> {

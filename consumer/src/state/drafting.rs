@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     State, Subscription,
     commit_queue::{Entry, Failures, Issuer, Ticket},
-    partition::{Claim, Partition},
+    partition::{Claim, Partition, Stage},
     steering::check_offset,
 };
 use crate::{
@@ -170,9 +170,26 @@ impl State {
         self.submit(drafts, issuer, now);
     }
 
+    /// A start that was found by the clock is stored without waiting for the timer. After a crash,
+    /// the next owner would otherwise start later still, past what was unfinished here.
+    pub(super) fn commit_start(&mut self, name: &TopicPartition) {
+        if self.settings.enable_auto_commit {
+            self.unsaved_starts.insert(name.clone());
+        }
+    }
+
     pub(super) fn auto_commit(&mut self, now: Instant) -> Option<Instant> {
         if !self.settings.enable_auto_commit || self.partitions.is_empty() || self.fatal.is_some() {
             return None;
+        }
+        let stage = |name: &_| self.partitions.get(name).map(|partition| partition.stage);
+        let mut starts: Vec<_> = self
+            .unsaved_starts
+            .extract_if(.., |name| stage(name) != Some(Stage::Assigning))
+            .collect();
+        starts.retain(|name| self.partitions.get(name).is_some_and(Partition::is_live));
+        if !starts.is_empty() {
+            self.commit_changed(&starts, Issuer::Timer, now);
         }
         if now >= self.next_auto_commit {
             self.next_auto_commit = now + self.settings.auto_commit_interval;

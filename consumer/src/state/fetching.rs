@@ -66,6 +66,8 @@ pub(crate) struct Plan {
 pub(crate) struct Fetched {
     pub(crate) name: TopicPartition,
     pub(crate) want: Want,
+    /// The request named the topic by its id.
+    pub(crate) by_id: bool,
     pub(crate) error: ErrorCode,
     pub(crate) leader_hint: Leader,
     pub(crate) replica: Option<NodeId>,
@@ -249,6 +251,7 @@ impl State {
                 self.fetch_refused(&fetched, now);
                 continue;
             }
+            partition.route.hearsay.take_if(|_| fetched.by_id);
             partition.log_end = fetched.log_end.or(partition.log_end);
             if let Some(replica) = fetched.replica.filter(|replica| *replica != node) {
                 self.prefer_replica(&fetched.name, replica, now);

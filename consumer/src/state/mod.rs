@@ -100,6 +100,8 @@ pub(crate) struct State {
     ledgers: Ledgers,
     commits: CommitQueue,
     next_auto_commit: Instant,
+    /// Partitions whose first position is committed as soon as their assign callback is over.
+    unsaved_starts: BTreeSet<TopicPartition>,
     /// Once closing has begun, no drain goes on beyond this.
     drain_limit: Option<Instant>,
 }
@@ -129,6 +131,7 @@ impl State {
             ledgers: Ledgers::new(limit),
             commits: CommitQueue::default(),
             next_auto_commit: now + settings.auto_commit_interval,
+            unsaved_starts: BTreeSet::new(),
             drain_limit: None,
             settings,
         }

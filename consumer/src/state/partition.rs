@@ -77,7 +77,7 @@ pub(crate) struct Route {
     pub(crate) replica: Option<Replica>,
     /// The topic may be deleted. A commit could then land on a new one of the same name.
     pub(crate) doubted: bool,
-    /// The incarnation is from before the assignment, until this refresh has borne it out.
+    /// The incarnation is from before the assignment, until this refresh or a fetch bears it out.
     pub(crate) hearsay: Option<RefreshId>,
 }
 
@@ -100,6 +100,8 @@ pub(crate) struct Partition {
     pub(crate) progress: Option<Progress>,
     pub(crate) lookup: Option<Lookup>,
     pub(crate) lookup_in_flight: bool,
+    /// The seek that an error told the application to make: from a position, to an offset.
+    pub(crate) advised: Option<(i64, i64)>,
     /// Failures in a row, and when to ask again.
     pub(crate) failures: u32,
     pub(crate) retry_at: Option<Instant>,
@@ -135,6 +137,7 @@ impl Partition {
             progress: None,
             lookup: None,
             lookup_in_flight: false,
+            advised: None,
             failures: 0,
             retry_at: None,
             buffer: Buffer::default(),
@@ -216,5 +219,6 @@ impl Partition {
         self.fetch_offset = self.position().unwrap_or(0);
         self.lookup_in_flight = false;
         self.retry_at = None;
+        self.advised = None;
     }
 }

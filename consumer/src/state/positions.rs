@@ -12,7 +12,7 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    cluster::NodeId,
+    cluster::{NodeId, Topic},
     config::OffsetReset,
     error::Error,
     finished::{Base, Finished},
@@ -169,7 +169,27 @@ impl State {
     /// Stops a partition where only the application can help. It is tried, and so reported, again
     /// each interval.
     pub(super) fn halt(&mut self, name: &TopicPartition, error: Error, now: Instant) {
+        if let Some(partition) = self.partitions.get_mut(name) {
+            let target = match error {
+                Error::BadBatch { resume_offset, .. } => resume_offset,
+                Error::LogTruncated { end_offset, .. } => Some(end_offset),
+                _ => None,
+            };
+            partition.advised = partition.position().zip(target);
+        }
         self.wait(name, self.settings.fault_report_interval, Some(Setback::Lasting(error)), now);
+    }
+
+    /// Makes the seek that an error asked for. Unlike any other, it gives up no unfinished work.
+    pub(super) fn follow_advice(&mut self, name: &TopicPartition, offset: i64, now: Instant) {
+        let Some(partition) = self.partitions.get_mut(name) else { return };
+        partition.failures = 0;
+        match &mut partition.progress {
+            Some(progress) if offset > progress.position() => progress.advance(offset, None),
+            _ => self.move_back(name, offset, None, now),
+        }
+        self.faults.withdraw(&Source::Partition(name.clone()));
+        self.restart(name, None);
     }
 
     fn wait(&mut self, name: &TopicPartition, time: Duration, why: Option<Setback>, now: Instant) {
@@ -210,7 +230,8 @@ impl State {
     }
 
     fn start_without_commit(&mut self, name: &TopicPartition, now: Instant) {
-        match self.reset_policy(Reset::Latest) {
+        let is_new = self.cluster.topics.get(name.topic()).is_some_and(Topic::was_recreated);
+        match self.reset_policy(if is_new { Reset::Earliest } else { Reset::Latest }) {
             Some(reset) => self.restart(name, Some(Lookup::Reset(reset))),
             None => self.halt(name, Error::NoOffset { partition: name.clone() }, now),
         }
@@ -238,6 +259,9 @@ impl State {
             None => {
                 tracing::debug!(partition = %name, offset, reset = ?ask.what, "position found");
                 partition.progress = Some(Progress::new(offset, None));
+                if ask.what != Reset::Earliest && partition.committed.is_none() {
+                    self.commit_start(name);
+                }
             }
             // The leader has refused an offset that it says it has. That may go on for ever.
             Some(progress) if offset == progress.position() => {

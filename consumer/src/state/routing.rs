@@ -209,9 +209,8 @@ impl State {
         self.void_commits([name]);
         let Some(partition) = self.partitions.get_mut(name) else { return };
         partition.route.leader = Leader::default();
-        (partition.committed, partition.annotated) = (None, None);
-        let was_fetched = partition.log_end.take().is_some();
-        if hearsay && !was_fetched {
+        (partition.committed, partition.annotated, partition.log_end) = (None, None, None);
+        if hearsay {
             let start = partition.start;
             return self.reposition(name, start);
         }

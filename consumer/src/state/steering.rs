@@ -97,10 +97,20 @@ impl State {
         }
     }
 
-    pub(crate) fn seek(&mut self, name: &TopicPartition, offset: i64) -> Result<(), Error> {
+    pub(crate) fn seek(
+        &mut self,
+        name: &TopicPartition,
+        offset: i64,
+        now: Instant,
+    ) -> Result<(), Error> {
         self.check_assigned([name])?;
         check_offset(name, offset)?;
-        self.reposition(name, Ok(offset));
+        let is_advised =
+            |it: &Partition| it.position().is_some_and(|at| it.advised == Some((at, offset)));
+        match self.partitions.get(name).is_some_and(is_advised) {
+            true => self.follow_advice(name, offset, now),
+            false => self.reposition(name, Ok(offset)),
+        }
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Batches that are damaged, on the broker or on the way.
+//! Logs that are damaged, on the broker or on the way, and the seeks that get past that.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ottla_testkit::protocol::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::support::*;
+use crate::{acks_support::*, support::*};
 
 /// Sets one byte of the batch that starts at `offset`, if the response has that batch.
 fn damage(response: &mut FetchResponse, offset: i64, index: usize, byte: u8) {
@@ -55,6 +55,48 @@ async fn bad_batch_stops_only_its_partition_until_a_seek() {
         );
         consumer.seek(&partition(0), 10).unwrap();
         assert_eq!(read(&mut consumer, 5).await, each(1, 10..15));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn seek_past_a_bad_batch_leaves_earlier_work_unfinished() {
+    limited(async {
+        let cluster = cluster(1, 5);
+        (0..2).for_each(|_| append(&cluster, 5));
+        cluster.partition(TOPIC, 0).corrupt(7);
+        let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+        let mut acks = track(&mut consumer, 5).await;
+        let error = consumer.poll_tracked().await.unwrap_err();
+        assert!(matches!(error, Error::BadBatch { resume_offset: Some(10), .. }), "{error}");
+        consumer.seek(&partition(0), 10).unwrap();
+        assert!(acks.values().all(|ack| !ack.is_revoked()));
+
+        acks.extend(track(&mut consumer, 5).await);
+        for (unfinished, commit) in [(&[2][..], 2), (&[], 15)] {
+            finish_except(&mut acks, unfinished);
+            consumer.commit().await.unwrap();
+            assert_eq!(committed(&cluster), Some(commit));
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn seek_to_where_a_log_diverges_delivers_earlier_unfinished_work_again() {
+    limited(async {
+        let cluster = cluster(1, 5);
+        append(&cluster, 5);
+        let mut consumer = reader(config_with(&cluster, &[("auto.offset.reset", "none")]), 1).await;
+        consumer.seek(&partition(0), 0).unwrap();
+        let mut acks = track(&mut consumer, 10).await;
+        finish_except(&mut acks, &[3]);
+        cluster.partition(TOPIC, 0).truncate(5);
+        append(&cluster, 7);
+        let error = consumer.poll_tracked().await.unwrap_err();
+        assert!(matches!(error, Error::LogTruncated { end_offset: 5, .. }), "{error}");
+        consumer.seek(&partition(0), 5).unwrap();
+        assert_eq!(offsets(&track(&mut consumer, 9).await), Vec::from_iter(3..12));
     })
     .await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use ottla_consumer::{CommitOffset, ConsumerConfig, Error, ErrorCode};
+use ottla_consumer::{CommitOffset, Error, ErrorCode};
 use ottla_testkit::{
     Cluster, Record, Release,
     protocol::{
@@ -15,11 +15,6 @@ use ottla_testkit::{
 use tokio::time::sleep;
 
 use crate::support::*;
-
-/// A configuration in which `auto.offset.reset` was never set.
-fn unset_policy(cluster: &Cluster) -> ConsumerConfig {
-    ConsumerConfig::new(cluster.bootstrap_servers()).connector(cluster.connector()).group_id(GROUP)
-}
 
 async fn seek_while_reply_is_held<R: Request>(cluster: &Cluster) {
     let mut held = cluster.on::<R>().hold_reply();
@@ -102,6 +97,22 @@ async fn start_at_the_end_is_committed_so_that_the_next_owner_skips_nothing() {
         consumer.close().await.unwrap();
         append(&cluster, 2);
         assert_eq!(read(&mut member(unset_policy(&cluster)).await, 2).await, each(1, 3..5));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn start_at_the_end_is_committed_at_once_so_that_a_crash_loses_nothing() {
+    limited(async {
+        let cluster = cluster(1, 3);
+        let mut consumer = reader(unset_policy(&cluster), 1).await;
+        idle(&mut consumer, 1).await;
+        append(&cluster, 2);
+        read(&mut consumer, 2).await;
+        drop(consumer);
+        let mut next = reader(unset_policy(&cluster), 1).await;
+        assert_eq!(next.position(&partition(0)).await.unwrap(), 3);
+        assert_eq!(read(&mut next, 2).await, each(1, 3..5));
     })
     .await;
 }

@@ -1,10 +1,16 @@
-//! A new owner whose metadata still describes an earlier topic of the same name.
+//! Topics that are deleted and created again around a change of owner.
+
+use std::collections::BTreeSet;
 
 use ottla_consumer::{Consumer, OffsetReset};
+use ottla_testkit::{Cluster, Release, protocol::messages::MetadataRequest};
 
 use crate::{
     recorder::*,
-    support::{Protocol, TOPIC, each, idle, limited, partition, read, under_protocols},
+    support::{
+        Protocol, TOPIC, each, idle, limited, partition, read, under_each_protocol,
+        under_protocols, unset_policy,
+    },
 };
 
 // KIP-848 assigns by topic id, so its new owner cannot take one topic for the other.
@@ -12,12 +18,17 @@ under_protocols! {
     { eager: Eager, cooperative: Cooperative } for
     new_owner_starts_at_the_commit_to_the_new_topic,
     new_owner_starts_where_its_assign_callback_seeks,
+    new_owner_starts_at_the_commit_where_fetches_name_topics,
+}
+
+under_each_protocol! {
+    rebalance_does_not_make_the_new_topic_start_at_its_end,
 }
 
 /// A member that has seen the topic, owns none of it, and misses its recreation. The owner then
 /// reads and commits 15 records of the new topic, and leaves with 5 more unread.
 async fn successor(scene: &Scene) -> Peer {
-    let mut a = scene.reader(scene.config("a")).await;
+    let mut a = scene.reader(scene.config("a").metadata_max_age(secs(10))).await;
     let mut b = scene.peer_with(scene.config("b").auto_offset_reset(OffsetReset::Latest)).await;
     scene.settle([&mut a, &mut b]).await;
     assert_eq!(b.log.owned().len(), 0);
@@ -39,6 +50,42 @@ async fn new_owner_starts_at_the_commit_to_the_new_topic(protocol: Protocol) {
     let mut b = successor(&scene).await;
     poll_for([&mut b], 30).await;
     assert_eq!(b.log.offsets(&partition(0)), Vec::from_iter(15..20));
+}
+
+/// Its fetches succeed, and so do not show which of the two topics it knows.
+async fn new_owner_starts_at_the_commit_where_fetches_name_topics(protocol: Protocol) {
+    let cluster = Cluster::builder().release(Release::V2_8).start();
+    cluster.create_topic(TOPIC, 1);
+    let scene = Scene::on(cluster, protocol, Style::Listener);
+    scene.append(10);
+    let mut b = successor(&scene).await;
+    scene.cluster.on::<MetadataRequest>().always().delay_reply(secs(2));
+    until([&mut b], |[b]| b.owned().len() == 1).await;
+    scene.append(5);
+    tokio::time::sleep(secs(5)).await;
+    scene.append(5);
+    poll_for([&mut b], 30).await;
+    assert_eq!(BTreeSet::from_iter(b.log.offsets(&partition(0))), BTreeSet::from_iter(15..30));
+}
+
+async fn rebalance_does_not_make_the_new_topic_start_at_its_end(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let mut config = unset_policy(&scene.cluster).client_id("a").metadata_max_age(secs(10));
+    for key in ["group.protocol", "partition.assignment.strategy"] {
+        if protocol != Protocol::NextGen || key == "group.protocol" {
+            config.set(key, scene.config("a").get(key).unwrap()).unwrap();
+        }
+    }
+    let mut a = scene.peer_with(config).await;
+    scene.settle([&mut a]).await;
+    poll_for([&mut a], 5).await;
+    scene.cluster.recreate_topic(TOPIC, 2);
+    scene.append(15);
+    poll_for([&mut a], 30).await;
+    for number in 0..2 {
+        let read = BTreeSet::from_iter(a.log.offsets(&partition(number)));
+        assert_eq!(read, BTreeSet::from_iter(0..15), "{number}");
+    }
 }
 
 async fn new_owner_starts_where_its_assign_callback_seeks(protocol: Protocol) {

@@ -131,3 +131,8 @@ pub(crate) async fn idle(consumer: &mut Consumer, seconds: u64) {
     let outcome = tokio::time::timeout(Duration::from_secs(seconds), consumer.poll()).await;
     assert!(outcome.is_err(), "expected nothing, got {outcome:?}");
 }
+
+/// A configuration in which `auto.offset.reset` was never set.
+pub(crate) fn unset_policy(cluster: &Cluster) -> ConsumerConfig {
+    ConsumerConfig::new(cluster.bootstrap_servers()).connector(cluster.connector()).group_id(GROUP)
+}
