@@ -148,13 +148,7 @@ impl Faults {
 
     /// The source works again. An unread report of a passing fault is no longer news.
     pub(crate) fn clear(&mut self, source: &Source) {
-        self.suspend(source);
-        self.active.remove(source);
-    }
-
-    /// The source is not being tried for now. If it soon fails again, it has failed all along.
-    pub(crate) fn suspend(&mut self, source: &Source) {
-        if let Some(Setback::Passing(_)) = self.latest(source) {
+        if let Some(Fault { latest: Setback::Passing(_), .. }) = self.active.remove(source) {
             self.withdraw_report(source);
         }
     }

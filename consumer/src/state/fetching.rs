@@ -129,13 +129,12 @@ impl State {
         if sent_back {
             self.layout_changed();
         }
+        // Not if they are only paused, or pausing now and then would hide a fault for ever.
         if !has_partitions {
             self.faults.clear(&Source::Broker(node));
         }
         if wants.is_empty() {
-            if self.prefetch.busy_sources.remove(&node) {
-                self.faults.suspend(&Source::Broker(node));
-            }
+            self.prefetch.busy_sources.remove(&node);
         } else {
             self.prefetch.busy_sources.insert(node);
         }

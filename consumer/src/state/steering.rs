@@ -156,7 +156,6 @@ impl State {
             partition.paused = paused;
             if paused {
                 self.prefetch.parked.insert(name.clone());
-                self.faults.suspend(&Source::Partition(name.clone()));
             } else {
                 self.enqueue(name);
             }
