@@ -1,7 +1,7 @@
 //! What is known about brokers and topics, and how a reply that may be stale changes it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fmt,
     sync::Arc,
     time::Duration,
@@ -18,6 +18,9 @@ use crate::{address::BrokerAddress, error::Error, reaction::Setback};
 /// How long brokers must insist on a step backwards, such as a topic vanishing, to be believed.
 /// One that lags says the same for a moment.
 const DOUBT: Duration = Duration::from_secs(2);
+
+/// A pattern remembers this many deleted topics, so as to read a successor from its start.
+const DELETED_KEPT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeId(pub(crate) i32);
@@ -213,6 +216,8 @@ pub(crate) struct Wanted {
 pub(crate) struct Cluster {
     pub(crate) brokers: BTreeMap<NodeId, Broker>,
     pub(crate) topics: BTreeMap<Arc<str>, Topic>,
+    /// The latest topics that were known, deleted and then dropped from `topics`.
+    deleted: VecDeque<Arc<str>>,
 }
 
 impl Cluster {
@@ -231,8 +236,8 @@ impl Cluster {
         let mut unmentioned = std::mem::take(&mut self.topics);
         for mut topic in reply.topics {
             let Some(name) = topic.name.take() else { continue };
-            let (name, mut known) = (unmentioned.remove_entry(name.as_str()))
-                .unwrap_or_else(|| (name.into(), Topic::default()));
+            let (name, mut known) =
+                (unmentioned.remove_entry(name.as_str())).unwrap_or_else(|| self.discover(name));
             known.update(topic, version >= 9, now);
             self.topics.insert(name, known);
         }
@@ -243,8 +248,18 @@ impl Cluster {
             topic.refuse(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, now);
             if wanted.names.contains(&*name) || (wanted.all && !topic.confirmed) {
                 self.topics.entry(name).or_insert(topic);
+            } else if wanted.all && topic.incarnation.count > 0 {
+                self.deleted.push_front(name);
+                self.deleted.truncate(DELETED_KEPT);
             }
         }
+    }
+
+    fn discover(&mut self, name: String) -> (Arc<str>, Topic) {
+        let earlier = self.deleted.iter().position(|deleted| **deleted == name);
+        let count = earlier.and_then(|index| self.deleted.remove(index)).map_or(0, |_| 1);
+        let incarnation = Incarnation { count, ..Default::default() };
+        (name.into(), Topic { incarnation, ..Default::default() })
     }
 
     /// Whether some topic is in trouble, or was last described by a broker that lags.

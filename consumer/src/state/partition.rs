@@ -200,6 +200,11 @@ impl Partition {
         true
     }
 
+    /// Whether its start was left to the commit, or for lack of one to `auto.offset.reset`.
+    pub(crate) fn follows_the_group(&self) -> bool {
+        self.start == Err(Lookup::Committed)
+    }
+
     pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
         self.retry_at.is_some_and(|at| now < at)
     }

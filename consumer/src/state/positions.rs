@@ -94,6 +94,12 @@ impl State {
                 // An earlier ownership's commit may still be on its way.
                 (Lookup::Committed, ..) if self.commits.holds(&name) => continue,
                 (Lookup::Committed, ..) => due.committed.push(ask(name, partition, ())),
+                // Where a partition with no commit starts depends on whether the topic is new.
+                (Lookup::Reset(_), ..)
+                    if partition.follows_the_group() && partition.route.hearsay.is_some() =>
+                {
+                    continue;
+                }
                 (Lookup::Reset(reset), Some(node), _) => {
                     due.resets.entry(node).or_default().push(ask(name, partition, reset));
                 }
@@ -259,7 +265,7 @@ impl State {
             None => {
                 tracing::debug!(partition = %name, offset, reset = ?ask.what, "position found");
                 partition.progress = Some(Progress::new(offset, None));
-                if ask.what != Reset::Earliest && partition.committed.is_none() {
+                if ask.what != Reset::Earliest && partition.follows_the_group() {
                     self.commit_start(name);
                 }
             }

@@ -10,8 +10,10 @@ use super::{
     partition::{Lookup, Replica, Reset},
 };
 use crate::{
-    cluster::{Leader, RefreshId, Wanted, believe},
+    cluster::{Leader, RefreshId, Topic, Wanted, believe},
     config::OffsetReset,
+    error::Error,
+    reaction::Setback,
 };
 
 /// Metadata that is no older than this at an assignment needs no second look.
@@ -105,17 +107,10 @@ impl State {
             self.match_pattern();
         }
 
-        let mut news = Vec::new();
-        for (name, topic) in &self.cluster.topics {
-            let named = match &self.subscription {
-                Subscription::Topics(topics) => topics.contains(&**name),
-                Subscription::Manual => self.reads_topic(name),
-                Subscription::None | Subscription::Pattern { .. } => false,
-            };
-            if named {
-                news.push((Source::Topic(name.clone()), topic.setback(name)));
-            }
-        }
+        let news = self.cluster.topics.iter().filter_map(|(name, topic)| {
+            Some((Source::Topic(name.clone()), self.topic_fault(name, topic)?))
+        });
+        let news = Vec::from_iter(news);
         for (source, setback) in news {
             match setback {
                 Some(setback) => self.raise(source, setback, now),
@@ -129,6 +124,25 @@ impl State {
         self.route(&names, now);
         self.wake.control = true;
         self.wake.fetchers = true;
+    }
+
+    /// What to tell the application of a topic, if that is its concern: a fault, or none.
+    fn topic_fault(&self, name: &str, topic: &Topic) -> Option<Option<Setback>> {
+        let setback = topic.setback(name);
+        match &self.subscription {
+            Subscription::Topics(topics) => topics.contains(name).then_some(setback),
+            Subscription::Manual => self.reads_topic(name).then_some(setback),
+            Subscription::Pattern { .. } => match setback {
+                None => self.is_subscribed_to(name).then_some(None),
+                Some(_) if !self.reads_topic(name) => None,
+                // Topics come and go, and the group soon takes this one away.
+                Some(Setback::Lasting(gone @ Error::UnknownTopic { .. })) => {
+                    Some(Some(Setback::Passing(gone)))
+                }
+                fault => Some(fault),
+            },
+            Subscription::None => None,
+        }
     }
 
     fn reads_topic(&self, topic: &str) -> bool {

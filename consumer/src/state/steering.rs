@@ -175,12 +175,11 @@ impl State {
         {
             return Some(Ok(position));
         }
-        let sources = [
-            Source::Partition(name.clone()),
-            Source::Topic(name.topic().into()),
-            Source::CommittedOffsets,
-        ];
-        let lasting = sources.iter().find_map(|source| match self.faults.latest(source)? {
+        // The group's look-up may have failed before this ownership, and then only a new one can tell.
+        let asked = partition.lookup == Some(Lookup::Committed) && partition.failures > 0;
+        let own = [Source::Partition(name.clone()), Source::Topic(name.topic().into())];
+        let mut sources = own.iter().chain(asked.then_some(&Source::CommittedOffsets));
+        let lasting = sources.find_map(|source| match self.faults.latest(source)? {
             Setback::Lasting(error) => Some(error),
             Setback::Passing(_) => None,
         });

@@ -1,6 +1,11 @@
 //! Keeps the metadata fresh, from whichever broker answers.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
 use ottla_protocol::{
     ErrorCode,
@@ -175,7 +180,19 @@ impl Refresher {
             ..Default::default()
         };
         let version = connection.version::<MetadataRequest>()?;
-        let reply = connection.call(&request, version, Duration::ZERO).await?;
+        let mut reply = connection.call(&request, version, Duration::ZERO).await?;
+        if wanted.all && reply.error_code.is_ok() {
+            // A list of all topics leaves out those that are denied, as if they did not exist.
+            let listed: BTreeSet<_> = reply.topics.iter().flat_map(|it| &it.name).collect();
+            let omitted: Vec<_> =
+                wanted.names.iter().filter(|name| !listed.contains(name)).map(topic).collect();
+            if !omitted.is_empty() {
+                let request = MetadataRequest { topics: Some(omitted), ..request };
+                reply
+                    .topics
+                    .extend(connection.call(&request, version, Duration::ZERO).await?.topics);
+            }
+        }
 
         let code = reply.error_code;
         if !code.is_ok() || reply.brokers.is_empty() {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ottla_consumer::{Consumer, Error, ErrorCode};
+use ottla_consumer::{
+    BoxError, Consumer, ConsumerHandle, Error, ErrorCode, Partitions, RebalanceListener,
+};
 use ottla_testkit::{Cluster, protocol::messages::*};
 use tokio::time::{Instant, timeout};
 
@@ -212,6 +214,33 @@ async fn rebalance_that_never_ends_is_reported_each_minute() {
         })
         .await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn listener_that_asks_for_positions_gets_over_a_refused_lookup() {
+    struct Curious;
+    impl RebalanceListener for Curious {
+        async fn on_partitions_assigned(
+            &mut self,
+            consumer: &ConsumerHandle,
+            _: &Partitions,
+        ) -> Result<(), BoxError> {
+            Ok(consumer.position(&partition(0)).await.map(drop)?)
+        }
+    }
+    limited(async {
+        let cluster = cluster(1, 1);
+        cluster.on::<OffsetFetchRequest>().fail(ErrorCode::GROUP_AUTHORIZATION_FAILED);
+        let mut consumer = Consumer::connect(config_with(&cluster, &[])).await.unwrap();
+        consumer.subscribe_with_listener([TOPIC], Curious).unwrap();
+        let mut errors = 0;
+        while consumer.poll().await.is_err() {
+            errors += 1;
+            assert!(errors <= 2, "the look-up's error, and the callback's");
+        }
+        assert_eq!(errors, 2);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -29,6 +29,7 @@ mod membership_topics;
 mod membership_trace;
 mod next_gen;
 mod overlaps;
+mod patterns;
 mod positions;
 mod positions_faults;
 mod processor;

@@ -118,6 +118,20 @@ async fn start_at_the_end_is_committed_at_once_so_that_a_crash_loses_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn seek_to_the_end_is_not_committed_at_once() {
+    limited(async {
+        let cluster = cluster(1, 10);
+        cluster.group(GROUP).set_committed(TOPIC, 0, 3);
+        let consumer = reader(unset_policy(&cluster), 1).await;
+        consumer.seek_to_end([partition(0)]).unwrap();
+        assert_eq!(consumer.position(&partition(0)).await.unwrap(), 10);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(cluster.group(GROUP).committed(TOPIC, 0), Some(3));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_commit_and_no_policy_is_an_error_until_a_seek() {
     limited(async {
         let cluster = cluster(1, 3);

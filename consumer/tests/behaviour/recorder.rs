@@ -343,6 +343,10 @@ impl Scene {
         support::config(&self.cluster, name, self.protocol).auto_commit_interval(secs(3000))
     }
 
+    pub(crate) fn config_without_policy(&self, name: &str) -> ConsumerConfig {
+        support::config_without_policy(&self.cluster, name, self.protocol)
+    }
+
     pub(crate) async fn peer(&self, name: &str) -> Peer {
         self.peer_with(self.config(name)).await
     }

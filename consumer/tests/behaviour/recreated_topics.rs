@@ -8,8 +8,7 @@ use ottla_testkit::{Cluster, Release, protocol::messages::MetadataRequest};
 use crate::{
     recorder::*,
     support::{
-        Protocol, TOPIC, each, idle, limited, partition, read, under_each_protocol,
-        under_protocols, unset_policy,
+        Protocol, TOPIC, each, idle, limited, partition, read, under_each_protocol, under_protocols,
     },
 };
 
@@ -70,12 +69,7 @@ async fn new_owner_starts_at_the_commit_where_fetches_name_topics(protocol: Prot
 
 async fn rebalance_does_not_make_the_new_topic_start_at_its_end(protocol: Protocol) {
     let scene = Scene::new(protocol, 1);
-    let mut config = unset_policy(&scene.cluster).client_id("a").metadata_max_age(secs(10));
-    for key in ["group.protocol", "partition.assignment.strategy"] {
-        if protocol != Protocol::NextGen || key == "group.protocol" {
-            config.set(key, scene.config("a").get(key).unwrap()).unwrap();
-        }
-    }
+    let config = scene.config_without_policy("a").metadata_max_age(secs(10));
     let mut a = scene.peer_with(config).await;
     scene.settle([&mut a]).await;
     poll_for([&mut a], 5).await;
@@ -109,5 +103,21 @@ async fn seek_into_a_topic_that_is_recreated_later_is_void() {
     scene.cluster.recreate_topic(TOPIC, 1);
     scene.append(15);
     consumer.resume(consumer.assignment()).unwrap();
+    assert_eq!(limited(read(&mut consumer, 1)).await, each(1, 0..15));
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_owner_with_no_commit_finds_out_which_topic_it_has_before_it_starts() {
+    let scene = Scene::new(Protocol::Eager, 1);
+    scene.cluster.partition(TOPIC, 0).move_leader(0);
+    let mut consumer = Consumer::connect(scene.config_without_policy("a")).await.unwrap();
+    consumer.partitions_for(TOPIC).await.unwrap();
+    tokio::time::sleep(secs(30)).await;
+    scene.cluster.recreate_topic(TOPIC, 1);
+    scene.cluster.partition(TOPIC, 0).move_leader(0);
+    scene.append(15);
+
+    scene.cluster.on::<MetadataRequest>().always().delay_reply(secs(2));
+    consumer.assign([partition(0)]).unwrap();
     assert_eq!(limited(read(&mut consumer, 1)).await, each(1, 0..15));
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ottla_consumer::{Consumer, ConsumerConfig, TopicPartition};
+use ottla_consumer::{Consumer, ConsumerConfig, OffsetReset, TopicPartition};
 use ottla_testkit::Cluster;
 
 pub(crate) const GROUP: &str = "billing";
@@ -70,12 +70,19 @@ pub(crate) fn partition(number: i32) -> TopicPartition {
 
 /// A member that starts at the beginning. `name` is its client id and the label of its link.
 pub(crate) fn config(cluster: &Cluster, name: &str, protocol: Protocol) -> ConsumerConfig {
+    config_without_policy(cluster, name, protocol).auto_offset_reset(OffsetReset::Earliest)
+}
+
+pub(crate) fn config_without_policy(
+    cluster: &Cluster,
+    name: &str,
+    protocol: Protocol,
+) -> ConsumerConfig {
     let mut config = ConsumerConfig::new(cluster.bootstrap_servers())
         .connector(cluster.link(name).connector())
         .client_id(name)
         .group_id(GROUP)
         .random_seed(name.bytes().fold(0_u64, |seed, byte| seed.rotate_left(8) ^ u64::from(byte)));
-    config.set("auto.offset.reset", "earliest").unwrap();
     match protocol {
         Protocol::Eager => config.set("partition.assignment.strategy", "range"),
         Protocol::Cooperative => config.set("partition.assignment.strategy", "cooperative-sticky"),
@@ -134,5 +141,5 @@ pub(crate) async fn idle(consumer: &mut Consumer, seconds: u64) {
 
 /// A configuration in which `auto.offset.reset` was never set.
 pub(crate) fn unset_policy(cluster: &Cluster) -> ConsumerConfig {
-    ConsumerConfig::new(cluster.bootstrap_servers()).connector(cluster.connector()).group_id(GROUP)
+    config_without_policy(cluster, "a", Protocol::Eager)
 }
