@@ -29,3 +29,27 @@ async fn a_throttled_member_reads_everything_and_keeps_its_partitions() -> Resul
     assert_eq!((stats.rebalances, stats.errors, log.event_count()), (1, 0, 1));
     Ok(consumer.close().await?)
 }
+
+#[tokio::test]
+async fn a_quota_that_lets_no_fetch_through_is_reported_while_one_throttle_lasts() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (filled(kafka, "starved", 1, 1000).await?, unique("starved"));
+    // 100 kB at this rate earn a throttle of a quarter of an hour.
+    kafka.admin().set_fetch_quota(&group, 100).await?;
+    let config = config(kafka, &group).client_id(&group);
+    let config = config.fault_report_interval(Duration::from_secs(2));
+    let mut consumer = ottla_consumer::Consumer::connect(config).await?;
+    consumer.assign([ottla_consumer::TopicPartition::new(&*topic, 0)])?;
+    let reports = async {
+        let mut reports = 0;
+        while reports < 2 {
+            match consumer.poll().await {
+                Err(error) => reports += usize::from(error.to_string().contains("quota")),
+                // The broker had not yet heard of the quota.
+                Ok(_) => consumer.seek_to_beginning(consumer.assignment())?,
+            }
+        }
+        anyhow::Ok(())
+    };
+    within("two reports", reports).await?
+}

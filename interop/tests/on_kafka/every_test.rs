@@ -22,6 +22,7 @@ const EXCEPTIONS: &[&str] = &[
     // The broker matches the pattern, and knows the topics only by their aliases.
     "membership_topics::pattern_and_names_replace_each_other::next_gen",
     "membership_topics::pattern_follows_topics_as_they_come_and_go::next_gen",
+    "patterns::topic_that_returns_long_after_its_deletion_is_read_from_its_start::next_gen",
     "subscriptions::same_pattern_changes_nothing_and_another_replaces_it::next_gen",
 ];
 

@@ -55,6 +55,8 @@ mod membership_static;
 mod membership_topics;
 #[path = "../../../consumer/tests/behaviour/overlaps.rs"]
 mod overlaps;
+#[path = "../../../consumer/tests/behaviour/patterns.rs"]
+mod patterns;
 #[path = "../../../consumer/tests/behaviour/positions.rs"]
 mod positions;
 #[path = "../../../consumer/tests/behaviour/processor.rs"]

@@ -97,3 +97,28 @@ async fn a_denial_names_the_topic_or_the_group() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_leader_with_a_pattern_names_a_followers_topic_that_it_is_denied() -> Result<()> {
+    let secured = secured().await?;
+    let (topic, group) = (secured.kafka.topic("forbidden", 1).await?, unique("denied"));
+    let config = secured.config("LOGIN", &login("PLAIN"))?.group_id(&group);
+    let mut leader = Consumer::connect(config).await?;
+    leader.subscribe_pattern(&secured.topic)?;
+    drop(within("the first records", leader.poll()).await??);
+
+    let config = ConsumerConfig::new(secured.kafka.address()).group_id(&group);
+    let mut follower = Consumer::connect(config).await?;
+    follower.subscribe([&topic])?;
+    let first_error = async {
+        loop {
+            tokio::select! {
+                polled = leader.poll() => if let Err(error) = polled { return Ok(error) },
+                polled = follower.poll() => bail!("the follower got {polled:?}"),
+            }
+        }
+    };
+    let error = within("the leader's error", first_error).await??.to_string();
+    ensure!(error.contains(&topic) && error.contains("TOPIC_AUTHORIZATION_FAILED"), "{error}");
+    Ok(())
+}

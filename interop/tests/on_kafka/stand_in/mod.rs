@@ -154,11 +154,16 @@ impl Cluster {
         self.0.ends.lock().unwrap().insert(name.into(), vec![0; partitions as usize]);
     }
 
-    pub(crate) fn recreate_topic(&self, name: &str, partitions: i32) {
+    pub(crate) fn delete_topic(&self, name: &str) {
         now(BROKER.admin.delete_topic(&self.0.names.alias(name))).unwrap();
-        self.create_topic(name, partitions);
+        self.0.ends.lock().unwrap().remove(name);
         self.0.forget_groups();
         self.0.logs_changed.send_replace(());
+    }
+
+    pub(crate) fn recreate_topic(&self, name: &str, partitions: i32) {
+        self.delete_topic(name);
+        self.create_topic(name, partitions);
     }
 
     pub(crate) fn add_partitions(&self, topic: &str, count: i32) {
