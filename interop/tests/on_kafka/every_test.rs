@@ -10,20 +10,20 @@ const MARK: &str = "needs the testkit: ";
 /// Tests that use no hook and still cannot run here, by the start of their names.
 const EXCEPTIONS: &[&str] = &[
     // It makes 64 clusters.
-    "acks_rebalances::work_discarded_by_a_revoke_never_counts_as_done",
+    "acks::rebalances::work_discarded_by_a_revoke_never_counts_as_done",
     // They wait for the broker to end a session.
-    "finished::finished_offsets_survive_a_crash",
-    "membership_static::partitions_move_on_when_the_session_ends",
+    "acks::finished::finished_offsets_survive_a_crash",
+    "groups::static_members::partitions_move_on_when_the_session_ends",
     // The stand-in writes every batch uncompressed.
-    "logs::batch_past_the_decompression_limit_names_the_setting",
-    "logs::decoding_tasks_decompress_before_any_poll",
+    "fetching::logs::batch_past_the_decompression_limit_names_the_setting",
+    "fetching::logs::decoding_tasks_decompress_before_any_poll",
     // The stand-in adds time to each round of a rebalance.
-    "membership_classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
+    "groups::classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
     // The broker matches the pattern, and knows the topics only by their aliases.
-    "membership_topics::pattern_and_names_replace_each_other::next_gen",
-    "membership_topics::pattern_follows_topics_as_they_come_and_go::next_gen",
-    "patterns::topic_that_returns_long_after_its_deletion_is_read_from_its_start::next_gen",
-    "subscriptions::same_pattern_changes_nothing_and_another_replaces_it::next_gen",
+    "topics::changes::pattern_and_names_replace_each_other::next_gen",
+    "topics::changes::pattern_follows_topics_as_they_come_and_go::next_gen",
+    "topics::patterns::topic_that_returns_long_after_its_deletion_is_read_from_its_start::next_gen",
+    "topics::subscriptions::same_pattern_changes_nothing_and_another_replaces_it::next_gen",
 ];
 
 /// If fewer pass, something that they all use has come to need the testkit.

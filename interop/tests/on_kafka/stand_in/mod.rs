@@ -14,7 +14,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use ottla_interop::{Admin, Kafka, Library, Producer, Record};
-use ottla_protocol::{ApiKey, Request, TopicPartition};
+use ottla_protocol::messages::{MetadataRequest, MetadataRequestTopic};
+use ottla_protocol::{ApiKey, Request, TopicId, TopicPartition};
 use testkit::{Batch, Connecting};
 use tokio::{runtime::Runtime, sync::watch, time::sleep};
 
@@ -149,9 +150,17 @@ impl Cluster {
         Link(self.clone())
     }
 
-    pub(crate) fn create_topic(&self, name: &str, partitions: i32) {
-        now(BROKER.admin.create_topic(&self.0.names.alias(name), partitions, &[])).unwrap();
+    pub(crate) fn create_topic(&self, name: &str, partitions: i32) -> TopicId {
+        let alias = self.0.names.alias(name);
+        now(BROKER.admin.create_topic(&alias, partitions, &[])).unwrap();
         self.0.ends.lock().unwrap().insert(name.into(), vec![0; partitions as usize]);
+        let topic = MetadataRequestTopic { name: Some(alias), ..Default::default() };
+        let request = MetadataRequest {
+            topics: Some(vec![topic]),
+            allow_auto_topic_creation: false,
+            ..Default::default()
+        };
+        relay::ask(&request).topics[0].topic_id
     }
 
     pub(crate) fn delete_topic(&self, name: &str) {
@@ -161,9 +170,9 @@ impl Cluster {
         self.0.logs_changed.send_replace(());
     }
 
-    pub(crate) fn recreate_topic(&self, name: &str, partitions: i32) {
+    pub(crate) fn recreate_topic(&self, name: &str, partitions: i32) -> TopicId {
         self.delete_topic(name);
-        self.create_topic(name, partitions);
+        self.create_topic(name, partitions)
     }
 
     pub(crate) fn add_partitions(&self, topic: &str, count: i32) {

@@ -1,0 +1,6 @@
+//! Tracked records, which may finish in any order.
+
+mod bounds;
+mod committing;
+mod finished;
+mod rebalances;

@@ -1,0 +1,5 @@
+//! The main job, the shape of the calls, and the settings.
+
+mod basics;
+mod collections;
+mod settings;

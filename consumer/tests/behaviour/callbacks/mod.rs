@@ -1,0 +1,5 @@
+//! Rebalance listeners and callbacks.
+
+mod cancelled;
+mod events;
+mod running;

@@ -1,0 +1,6 @@
+//! Brokers and networks that fail, and how the application hears of it.
+
+mod busy_applications;
+mod clusters;
+mod lasting;
+mod stale_metadata;

@@ -1,0 +1,6 @@
+//! Getting records out of logs.
+
+mod damage;
+mod flow;
+mod logs;
+mod sizes;

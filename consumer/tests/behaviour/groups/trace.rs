@@ -1,0 +1,163 @@
+//! What an operator reads at `info` and above.
+
+use std::{
+    fmt::{Debug, Write},
+    sync::{Arc, Mutex},
+};
+
+use ottla_consumer::{ErrorCode, TopicPartition};
+use ottla_testkit::protocol::messages::OffsetCommitRequest;
+use tokio::time::sleep;
+use tracing::{
+    Dispatch, Event, Level, Metadata, Subscriber,
+    dispatcher::{DefaultGuard, set_default},
+    field::Field,
+    span::{Attributes, Id, Record},
+    subscriber::{Interest, NoSubscriber},
+};
+
+use crate::support::{Protocol, recorder::*, under_each_protocol};
+
+under_each_protocol! {
+    trace_tells_of_a_rebalance_and_is_otherwise_quiet,
+    loss_is_a_warning_with_its_reason,
+    callback_left_suspended_for_five_seconds_is_warned_about,
+}
+
+#[derive(Clone, Default)]
+struct Lines(Arc<Mutex<Vec<String>>>);
+
+impl Subscriber for Lines {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() <= Level::INFO
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut line = event.metadata().level().to_string();
+        event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
+        self.0.lock().unwrap().push(line);
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+/// Collects this thread's events, which on a current-thread runtime are the test's.
+struct Trace {
+    lines: Lines,
+    _guard: DefaultGuard,
+    /// With a single dispatcher alive, `tracing` lets another test's thread turn a call site off.
+    _second: Dispatch,
+}
+
+impl Trace {
+    fn start() -> Self {
+        let (lines, _second) = (Lines::default(), Dispatch::new(NoSubscriber::new()));
+        Self { _guard: set_default(&Dispatch::new(lines.clone())), lines, _second }
+    }
+
+    /// The lines since the last call start with these, one for one.
+    #[track_caller]
+    fn assert_told(&self, expected: &[&str]) {
+        let lines = std::mem::take(&mut *self.lines.0.lock().unwrap());
+        let agree = lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
+        assert!(agree && lines.len() == expected.len(), "{lines:#?}");
+    }
+
+    fn skip(&self) {
+        self.lines.0.lock().unwrap().clear();
+    }
+}
+
+async fn trace_tells_of_a_rebalance_and_is_otherwise_quiet(protocol: Protocol) {
+    let trace = Trace::start();
+    let scene = Scene::new(protocol, 1);
+    let config = scene.config("a").auto_commit_interval(secs(5)).metadata_max_age(secs(20));
+    let mut a = scene.reader(config).await;
+    trace.skip();
+    for _ in 0..6 {
+        scene.append(3);
+        poll_for([&mut a], 10).await;
+    }
+    trace.assert_told(&[]);
+
+    scene.cluster.create_topic("refunds", 1);
+    a.consumer.subscribe(["refunds"]).unwrap();
+    poll_for([&mut a], 10).await;
+    let revoke = r#"INFO running the revoke callback "a" {orders[0]}"#;
+    let assign = r#"INFO running the assign callback "a" {refunds[0]}"#;
+    let cause = r#"INFO rebalancing "the subscription changed""#;
+    let target = "INFO the coordinator changed the assignment {refunds[0]}";
+    match protocol {
+        Protocol::NextGen => trace.assert_told(&[revoke, target, assign]),
+        _ => trace.assert_told(&[cause, revoke, "INFO joined the group 2", assign]),
+    }
+
+    a.consumer.close().await.unwrap();
+    trace.assert_told(&["INFO running the revoke callback", "INFO left the group"]);
+}
+
+async fn loss_is_a_warning_with_its_reason(protocol: Protocol) {
+    let trace = Trace::start();
+    let scene = Scene::new(protocol, 1);
+    let a = scene.reader(scene.config("a")).await;
+    trace.skip();
+    scene.group.evict(&a.member_id());
+    sleep(secs(5)).await;
+    assert!(trace.lines.0.lock().unwrap()[0].contains("UNKNOWN_MEMBER_ID"));
+    trace.assert_told(&["WARN partitions lost"]);
+}
+
+async fn callback_left_suspended_for_five_seconds_is_warned_about(protocol: Protocol) {
+    let trace = Trace::start();
+    let scene = Scene::new(protocol, 1);
+    let mut a = scene.peer("a").await;
+    let _gate = a.log.block(Notice::Assigned);
+    until([&mut a], |[a]| a.is_in(Notice::Assigned)).await;
+    trace.skip();
+    for _ in 0..3 {
+        sleep(secs(4)).await;
+        poll_for([&mut a], 10).await;
+    }
+    trace.assert_told(&[]);
+    sleep(secs(6)).await;
+    trace.assert_told(&["WARN a rebalance callback has been suspended for 5s"]);
+    sleep(secs(60)).await;
+    trace.assert_told(&[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_a_warning_only_if_no_poll_returns_it() {
+    let trace = Trace::start();
+    let scene = Scene::new(Protocol::Cooperative, 1);
+    let mut a = scene.reader(scene.config("a").enable_auto_commit(false)).await;
+    scene.cluster.on::<OffsetCommitRequest>().always().fail(ErrorCode::GROUP_AUTHORIZATION_FAILED);
+    let offsets = [(TopicPartition::new("orders", 0), 1)];
+    trace.skip();
+
+    a.consumer.commit_offsets_nowait(offsets.clone()).unwrap();
+    poll_for([&mut a], 10).await;
+    assert_eq!(a.log.errors().len(), 1);
+    trace.assert_told(&[]);
+
+    a.consumer.commit_offsets_nowait(offsets.clone()).unwrap();
+    sleep(secs(60)).await;
+    trace.assert_told(&["WARN no poll has returned this error commit to group"]);
+
+    a.consumer.commit_offsets_nowait(offsets).unwrap();
+    sleep(secs(1)).await;
+    trace.assert_told(&[]);
+    drop(a);
+    let lines = trace.lines.0.lock().unwrap();
+    assert_eq!(lines.iter().filter(|line| line.starts_with("WARN no poll")).count(), 1);
+}

@@ -1,0 +1,6 @@
+//! Where each partition is read from.
+
+mod divergence;
+mod faults;
+mod rewinds;
+mod starts;

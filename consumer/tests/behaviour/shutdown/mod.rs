@@ -1,0 +1,3 @@
+//! How a consumer ends.
+
+mod closing;
