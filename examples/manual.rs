@@ -19,6 +19,7 @@ pages! {
     migrating = "../docs/migrating.md",
     operations = "../docs/operations.md",
     performance = "../docs/performance.md",
+    processing = "../docs/processing.md",
     rebalancing = "../docs/rebalancing.md",
     security = "../docs/security.md",
     testing = "../docs/testing.md",
