@@ -10,9 +10,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ottla_interop::{Broker, Kafka, Log, Member};
+use ottla_simulation::History;
 use tempfile::TempDir;
 
-use super::{history::History, transcript};
+use super::transcript;
 
 pub(super) struct Evidence {
     folder: TempDir,

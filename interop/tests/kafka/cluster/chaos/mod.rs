@@ -3,12 +3,7 @@
 //! Every fault happens at least once. `OTTLA_CHAOS_SECONDS` keeps them coming for that long, and
 //! `OTTLA_CHAOS_SEED` repeats their order. It reads `/proc`, and so needs Linux.
 
-#[path = "../../../../../consumer/tests/simulation/checker.rs"]
-mod checker;
 mod evidence;
-#[path = "../../../../../consumer/tests/simulation/history.rs"]
-#[expect(dead_code, reason = "these members never seek, pause or fail a callback")]
-mod history;
 mod holdings;
 mod transcript;
 
@@ -196,7 +191,7 @@ impl Outcome {
         let written = kafka.digest(topic, Isolation::ReadCommitted).await?.offsets(topic);
         let commits = kafka.admin().commit_history(group, topic).await?;
         let history = transcript::history(logs, *protocol, &written, &commits, calm);
-        if let Err(violation) = checker::check(&history) {
+        if let Err(violation) = ottla_simulation::check(&history) {
             evidence.keep_history(group, logs, &history)?;
             return Err(anyhow!("{violation}"));
         }

@@ -3,19 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use ottla_simulation::{Event, Log, Written};
 use ottla_testkit::{Batch, Cluster, Compression, Group, Partition, Record, TransactionalProducer};
 
 use crate::{
-    history::{self, Event, Log, Written},
     journal::{Journal, number},
     plan::{Dice, GROUP, Plan},
 };
 
-const CODECS: &[Compression] = &[
-    Compression::None,
-    #[cfg(feature = "lz4")]
-    Compression::Lz4,
-];
+const CODECS: &[Compression] = &[Compression::None, Compression::Lz4];
 
 /// A record's value is its id.
 pub(crate) fn id_of(value: Option<&[u8]>) -> u64 {
@@ -210,7 +206,7 @@ impl Logs {
         })
     }
 
-    pub(crate) fn into_truth(self) -> BTreeMap<history::Partition, Log> {
+    pub(crate) fn into_truth(self) -> BTreeMap<ottla_simulation::Partition, Log> {
         let truth = |Tracked { partition, records, .. }| {
             (number(partition.topic_partition()), Log { records, end: partition.end_offset() })
         };

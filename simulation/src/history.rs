@@ -5,14 +5,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 /// One life of one consumer. A restart takes a new number.
-pub(crate) type Member = u32;
+pub type Member = u32;
 
 /// Numbers the partitions of all topics together.
-pub(crate) type Partition = u32;
+pub type Partition = u32;
 
 /// Something that happened. Times in a history count from any one moment, and never fall.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
     /// An assign callback began.
     Assigned {
         member: Member,
@@ -100,42 +100,42 @@ pub(crate) enum Event {
 }
 
 /// A record that was written, whatever became of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Written {
-    pub(crate) offset: i64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Written {
+    pub offset: i64,
     /// Tells it from others that had its offset before a truncation.
-    pub(crate) id: u64,
+    pub id: u64,
     /// The epoch of the leader that wrote it. Zero will do for a log that is never truncated.
-    pub(crate) epoch: i32,
+    pub epoch: i32,
     /// From when it may be delivered. `None` if it was aborted.
-    pub(crate) readable: Option<Duration>,
+    pub readable: Option<Duration>,
     /// When compaction, retention or truncation removed it.
-    pub(crate) removed: Option<Duration>,
+    pub removed: Option<Duration>,
 }
 
 /// The truth about one partition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Log {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Log {
     /// In any order.
-    pub(crate) records: Vec<Written>,
+    pub records: Vec<Written>,
     /// The offset that the group must have committed in the end.
-    pub(crate) end: i64,
+    pub end: i64,
 }
 
 /// What the settings and the faults of a run allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Limits {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limits {
     /// How long two members may both be given one partition's records, because one of them has yet
     /// to learn of its loss.
-    pub(crate) overlap: Duration,
+    pub overlap: Duration,
     /// How long after [`Event::Calm`] the group may take to finish and commit everything.
-    pub(crate) recovery: Duration,
+    pub recovery: Duration,
 }
 
 /// A whole run of one group that starts at the beginning of its logs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct History {
-    pub(crate) events: Vec<(Duration, Event)>,
-    pub(crate) logs: BTreeMap<Partition, Log>,
-    pub(crate) limits: Limits,
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct History {
+    pub events: Vec<(Duration, Event)>,
+    pub logs: BTreeMap<Partition, Log>,
+    pub limits: Limits,
 }

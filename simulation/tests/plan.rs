@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ottla_consumer::{ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset};
+use ottla_simulation::{Limits, Member};
 use ottla_testkit::{Cluster, Release};
-
-use crate::history::{Limits, Member};
 
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const TOPICS: [&str; 2] = ["orders", "refunds"];

@@ -11,7 +11,7 @@ use super::history::{Event, History, Log, Member, Partition, Written};
 
 /// The ways to break the promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Breach {
+pub enum Breach {
     /// A record that no log ever had at that place.
     Invented,
     /// A record of an aborted or open transaction.
@@ -22,21 +22,29 @@ pub(crate) enum Breach {
     Skipped,
     /// A record of a partition that the member did not own, or had paused.
     Unowned,
+    /// Two members were given one partition's records side by side.
     TwoOwners,
+    /// A stored offset lies above a record that is not finished.
     CommitPastUnfinished,
     /// A record below the commit, or one that was finished before a clean handover.
     Replayed,
     /// An assignment without exactly one revoked or lost notice.
     Notices,
+    /// The group did not finish and commit everything in time.
     Stalled,
+    /// Memory, a task or a connection was not given back.
     Leak,
+    /// A call failed, and no fault of the run explains it.
     UnforeseenError,
 }
 
+/// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Violation {
-    pub(crate) breach: Breach,
-    pub(crate) detail: String,
+pub struct Violation {
+    /// Which promise.
+    pub breach: Breach,
+    /// Where and when it was broken.
+    pub detail: String,
 }
 
 impl fmt::Display for Violation {
@@ -51,7 +59,8 @@ fn broken<T>(breach: Breach, detail: impl Into<String>) -> Result<T, Violation> 
     Err(Violation { breach, detail: detail.into() })
 }
 
-pub(crate) fn check(history: &History) -> Verdict {
+/// Finds the first broken promise.
+pub fn check(history: &History) -> Verdict {
     let partitions = history.logs.iter().map(|(number, log)| (*number, Story::new(log))).collect();
     let mut checker = Checker { partitions, ..Checker::default() };
     for (now, event) in &history.events {

@@ -5,10 +5,10 @@ use ottla_consumer::{
     BoxError, ConsumerHandle, Partitions, Rebalance, RebalanceCallback, RebalanceEvent,
     RebalanceListener, RebalanceProtocol,
 };
+use ottla_simulation::Event;
 use tokio::time::{Duration, sleep};
 
 use crate::{
-    history::Event,
     journal::number,
     member::Persona,
     plan::{Commits, DRAIN, Dice},

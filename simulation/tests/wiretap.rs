@@ -8,16 +8,14 @@ use std::{
 };
 
 use ottla_consumer::TopicPartition;
+use ottla_simulation::{Event, Member};
 use ottla_testkit::{
     Cluster, Received,
     protocol::{Request, messages::*},
 };
 use tokio::sync::Notify;
 
-use crate::{
-    history::{Event, Member},
-    journal::{Journal, number},
-};
+use crate::journal::{Journal, number};
 
 /// No run needs this many requests within one second, with or without faults.
 const STORM: u32 = 3000;

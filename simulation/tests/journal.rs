@@ -7,12 +7,10 @@ use std::{
 };
 
 use ottla_consumer::TopicPartition;
+use ottla_simulation::{Event, Member, Partition};
 use tokio::time::Instant;
 
-use crate::{
-    history::{Event, Member, Partition},
-    plan::TOPICS,
-};
+use crate::plan::TOPICS;
 
 /// Partition 2 of the second topic is 102.
 pub(crate) fn number(name: &TopicPartition) -> Partition {

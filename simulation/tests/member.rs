@@ -14,6 +14,7 @@ use ottla_consumer::{
     Ack, CommitFailure, Consumer, ConsumerConfig, ConsumerHandle, Error, ErrorCode, Record,
     TopicPartition,
 };
+use ottla_simulation::{Event, Member};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
@@ -22,7 +23,6 @@ use tokio::{
 
 use crate::{
     callback::{Callback, Listener, PLANNED_FAILURE},
-    history::{Event, Member},
     journal::{Journal, number},
     logs::id_of,
     plan::{Commits, Dice, Habits, Intake, TOPICS, ms},

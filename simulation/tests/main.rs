@@ -1,18 +1,19 @@
 //! Whole groups of consumers under faults, on a paused clock, each from one seed.
 //!
 //! ```text
-//! OTTLA_SEEDS=100000 OTTLA_FIRST_SEED=0 cargo test --release -p ottla-consumer --test simulation every_seed
+//! OTTLA_SEEDS=100000 OTTLA_FIRST_SEED=0 cargo test --release -p ottla-simulation every_seed
 //! ```
 //!
 //! That uses every core, or `OTTLA_THREADS` of them. A failure names its seed, and
 //! `OTTLA_TRACE=1 OTTLA_SEEDS=1 OTTLA_FIRST_SEED=<seed>` replays it with every event, request and
 //! reply printed.
+//!
+//! With `-- --nocapture`, a run prints one digest of all its histories, which a change that only
+//! moves code leaves as it was. `OTTLA_DIGEST=1` adds each seed's own, to find the one that differs.
 
 mod callback;
-mod checker;
 mod faults;
 mod group;
-mod history;
 mod journal;
 mod logs;
 mod member;
@@ -25,21 +26,19 @@ mod wiretap;
 use std::{
     collections::{BTreeSet, HashSet},
     env,
+    hash::{DefaultHasher, Hash, Hasher},
     mem::discriminant,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     thread,
     time::Duration,
 };
 
-use self::{
-    checker::{Breach, check},
-    history::{Event, History},
-    run::simulate,
-    runner::Runner,
-};
+use ottla_simulation::{Breach, Event, History, check};
+
+use self::{run::simulate, runner::Runner};
 
 fn variable(name: &str) -> Option<u64> {
     let text = env::var(name).ok()?;
@@ -53,8 +52,21 @@ fn every_seed_keeps_the_promise() {
     let trace = variable("OTTLA_TRACE").is_some_and(|level| level > 0);
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
     let threads = variable("OTTLA_THREADS").unwrap_or(cores).max(1);
-    let failures = Runner { threads, patience: Duration::from_secs(60) }
-        .run(seeds, move |seed| check(&simulate(seed, trace)).map_err(|found| found.to_string()));
+    let digest_each = variable("OTTLA_DIGEST").is_some_and(|level| level > 0);
+    let digest = Arc::new(AtomicU64::new(0));
+    let sum = Arc::clone(&digest);
+    let runner = Runner { threads, patience: Duration::from_secs(60) };
+    let failures = runner.run(seeds.clone(), move |seed| {
+        let (history, mut hasher) = (simulate(seed, trace), DefaultHasher::new());
+        (seed, &history).hash(&mut hasher);
+        if digest_each {
+            println!("seed {seed}: digest {:016x}", hasher.finish());
+        }
+        // A sum does not depend on the order in which the threads finish.
+        sum.fetch_add(hasher.finish(), Relaxed);
+        check(&history).map_err(|found| found.to_string())
+    });
+    println!("seeds {seeds:?}: digest {:016x}", digest.load(Relaxed));
     let lines: Vec<_> = failures.iter().map(|(seed, why)| format!("seed {seed}: {why}")).collect();
     assert!(
         lines.is_empty(),

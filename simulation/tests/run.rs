@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use ottla_simulation::{Event, History};
 use tokio::{
     runtime,
     time::{sleep, timeout},
@@ -10,7 +11,6 @@ use tokio::{
 
 use crate::{
     faults::{World, repertoire},
-    history::{Event, History},
     journal::Journal,
     member::Order,
     plan::{Dice, Plan, ms},

@@ -4,11 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use fastrand::Rng;
 use ottla_consumer::{ConsumerHandle, TopicPartition};
+use ottla_simulation::{Event, Member};
 use ottla_testkit::{Cluster, Release};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
-    history::{Event, Member},
     journal::Journal,
     member::{self, Exit, Order, Persona},
     plan::{Dice, Habits, Plan},
