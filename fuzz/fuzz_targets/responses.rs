@@ -8,12 +8,16 @@ use ottla_protocol::messages::*;
 use ottla_protocol::{Message, Request, Response, frame};
 
 const APIS: &[fn(u8, &Bytes)] = &[
+    check::<AddOffsetsToTxnRequest>,
+    check::<AddPartitionsToTxnRequest>,
     check::<ApiVersionsRequest>,
     check::<ConsumerGroupHeartbeatRequest>,
     check::<DescribeGroupsRequest>,
+    check::<EndTxnRequest>,
     check::<FetchRequest>,
     check::<FindCoordinatorRequest>,
     check::<HeartbeatRequest>,
+    check::<InitProducerIdRequest>,
     check::<JoinGroupRequest>,
     check::<LeaveGroupRequest>,
     check::<ListOffsetsRequest>,
@@ -21,9 +25,11 @@ const APIS: &[fn(u8, &Bytes)] = &[
     check::<OffsetCommitRequest>,
     check::<OffsetFetchRequest>,
     check::<OffsetForLeaderEpochRequest>,
+    check::<ProduceRequest>,
     check::<SaslAuthenticateRequest>,
     check::<SaslHandshakeRequest>,
     check::<SyncGroupRequest>,
+    check::<TxnOffsetCommitRequest>,
 ];
 const _: () = assert!(APIS.len() == ottla_protocol::ApiKey::ALL.len(), "an API is not fuzzed");
 
@@ -34,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 });
 
 fn check<R: Request>(version: u8, frame: &Bytes) {
-    let version = R::VERSIONS.cycle().nth(usize::from(version % 16)).unwrap();
+    let version = R::KEY.all_versions().cycle().nth(usize::from(version % 16)).unwrap();
     let response = match frame::decode_response::<R>(frame, version) {
         Ok(response) => response,
         Err(error) => return assert!(!error.to_string().is_empty()),

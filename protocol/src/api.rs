@@ -5,16 +5,17 @@ use bytes::{Bytes, BytesMut};
 use crate::{
     DecodeError, EncodeError,
     error::Problem,
-    wire::{self, Field, Format, Source},
+    wire::{self, Field, Format, Sink, Source},
 };
 
 macro_rules! api_keys {
-    ($($name:ident = $code:literal, $versions:expr, $flexible:expr;)*) => {
-        /// One of the Kafka APIs that a consumer uses.
+    ($($name:ident = $code:literal, $versions:expr, $flexible:expr $(, opt_in $all:expr)?;)*) => {
+        /// One of the Kafka APIs that consumers and producers use.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum ApiKey {$(
             #[doc = concat!("Key ", $code, ", versions `", stringify!($versions), "`.")]
+            $(#[doc = concat!("With the opt-in ones, `", stringify!($all), "`.")])?
             $name = $code,
         )*}
 
@@ -30,10 +31,24 @@ macro_rules! api_keys {
                 }
             }
 
-            /// The versions that this crate reads and writes.
+            /// The versions that a program can use interchangeably. The others in
+            /// [`all_versions`](Self::all_versions) are opt-in.
             pub const fn versions(self) -> RangeInclusive<i16> {
                 match self {
                     $(Self::$name => $versions,)*
+                }
+            }
+
+            /// Every version that this crate reads and writes, including the opt-in ones.
+            ///
+            /// A version is opt-in if a program has to be written for it: it replaces topic names
+            /// by ids, changes how transactions work, or is too old to carry leader epochs. Each
+            /// request says which of these applies. Later releases may widen this range, so give
+            /// [`negotiate_within`](crate::messages::ApiVersionsResponse::negotiate_within) the
+            /// numbers that your program handles.
+            pub const fn all_versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => api_keys!(@first $($all,)? $versions),)*
                 }
             }
 
@@ -44,14 +59,17 @@ macro_rules! api_keys {
             }
         }
     };
+    (@first $first:expr $(, $second:expr)?) => { $first };
 }
 
+// Name, number, versions, the first flexible version, and the versions with the opt-in ones.
 api_keys! {
-    Fetch = 1, 10..=17, Some(12);
+    Produce = 0, 3..=11, Some(9), opt_in 3..=13;
+    Fetch = 1, 10..=17, Some(12), opt_in 4..=17;
     ListOffsets = 2, 4..=7, Some(6);
-    Metadata = 3, 7..=13, Some(9);
-    OffsetCommit = 8, 6..=9, Some(8);
-    OffsetFetch = 9, 5..=9, Some(6);
+    Metadata = 3, 7..=13, Some(9), opt_in 0..=13;
+    OffsetCommit = 8, 6..=9, Some(8), opt_in 6..=10;
+    OffsetFetch = 9, 5..=9, Some(6), opt_in 5..=10;
     FindCoordinator = 10, 2..=4, Some(3);
     JoinGroup = 11, 3..=9, Some(6);
     Heartbeat = 12, 2..=4, Some(4);
@@ -60,7 +78,12 @@ api_keys! {
     DescribeGroups = 15, 2..=5, Some(5);
     SaslHandshake = 17, 1..=1, None;
     ApiVersions = 18, 0..=4, Some(3);
+    InitProducerId = 22, 0..=5, Some(2);
     OffsetForLeaderEpoch = 23, 3..=4, Some(4);
+    AddPartitionsToTxn = 24, 0..=3, Some(3);
+    AddOffsetsToTxn = 25, 0..=4, Some(3);
+    EndTxn = 26, 0..=4, Some(3), opt_in 0..=5;
+    TxnOffsetCommit = 28, 0..=4, Some(3), opt_in 0..=6;
     SaslAuthenticate = 36, 0..=2, Some(2);
     ConsumerGroupHeartbeat = 68, 1..=1, Some(0);
 }
@@ -77,7 +100,7 @@ impl ApiKey {
 
     fn format(self, version: i16) -> Result<Format, Problem> {
         let format = Format { version, flexible: self.is_flexible(version) };
-        self.versions().contains(&version).then_some(format).ok_or(Problem::Version(version))
+        self.all_versions().contains(&version).then_some(format).ok_or(Problem::Version(version))
     }
 }
 
@@ -89,7 +112,12 @@ impl fmt::Display for ApiKey {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    use crate::{EncodeError, wire::Sink};
+
+    pub trait Sealed {
+        /// Appends the body. On an error, a part of it stays in `out`.
+        fn write_body(&self, version: i16, out: &mut Sink<'_>) -> Result<(), EncodeError>;
+    }
 }
 pub(crate) use sealed::Sealed;
 
@@ -110,7 +138,7 @@ pub trait Message:
 pub trait Request: Message {
     /// The API that it belongs to.
     const KEY: ApiKey;
-    /// The versions that this crate reads and writes.
+    /// Its [`ApiKey::versions`], which leave out the opt-in ones.
     const VERSIONS: RangeInclusive<i16> = Self::KEY.versions();
     /// What the broker answers.
     type Response: Response;
@@ -127,15 +155,13 @@ pub trait Response: Message {
     fn set_throttle_time(&mut self, _time: Duration) {}
 }
 
-pub(crate) fn encode(
+pub(crate) fn write(
     message: &impl Field,
     key: ApiKey,
     version: i16,
-    out: &mut BytesMut,
+    out: &mut Sink<'_>,
 ) -> Result<(), EncodeError> {
-    let format = key.format(version).map_err(EncodeError::new)?;
-    let start = out.len();
-    message.write(out, format).inspect_err(|_| out.truncate(start))
+    message.write(out, key.format(version).map_err(EncodeError::new)?)
 }
 
 pub(crate) fn decode<T: Field>(body: &Bytes, key: ApiKey, version: i16) -> Result<T, DecodeError> {

@@ -24,7 +24,8 @@ macro_rules! structures {
         )*}
         $(+ tagged {$(
             $(#[$tag_attribute:meta])*
-            $tag:literal => $tag_field:ident: $tag_type:ty [$tag_versions:pat],
+            $tag:literal => $tag_field:ident: $tag_type:ty [$tag_versions:pat]
+            $(= $tag_default:expr)?,
         )*})?
     )*) => {$(
         $(#[$attribute])*
@@ -39,6 +40,7 @@ macro_rules! structures {
             $($(
                 $(#[$tag_attribute])*
                 #[doc = concat!("\n\nVersions `", stringify!($tag_versions), "`, tagged.")]
+                $(#[doc = concat!("Defaults to `", stringify!($tag_default), "`.")])?
                 $visibility $tag_field: $tag_type,
             )*)?
             #[doc(hidden)]
@@ -49,7 +51,7 @@ macro_rules! structures {
             fn default() -> Self {
                 Self {
                     $($field: structures!(@default $($default)?),)*
-                    $($($tag_field: Default::default(),)*)?
+                    $($($tag_field: structures!(@default $($tag_default)?),)*)?
                     _more: $crate::declare::More,
                 }
             }
@@ -90,7 +92,7 @@ macro_rules! structures {
 
             fn write(
                 &self,
-                out: &mut bytes::BytesMut,
+                out: &mut $crate::wire::Sink<'_>,
                 format: $crate::wire::Format,
             ) -> Result<(), $crate::EncodeError> {
                 $(if matches!(format.version, $versions) {
@@ -103,12 +105,9 @@ macro_rules! structures {
                 })*
                 if format.flexible {
                     $crate::wire::write_tags(out, &[$($(
-                        if matches!(format.version, $tag_versions)
-                            && self.$tag_field != <$tag_type>::default()
-                        {
-                            let mut body = bytes::BytesMut::new();
-                            self.$tag_field.write(&mut body, format)?;
-                            Some(($tag, body))
+                        if matches!(format.version, $tag_versions) {
+                            let default: $tag_type = structures!(@default $($tag_default)?);
+                            $crate::wire::tagged($tag, &self.$tag_field, &default, format)?
                         } else {
                             None
                         },
@@ -146,7 +145,16 @@ macro_rules! api {
         )?}
     };
     (@message $key:ident $name:ident) => {
-        impl $crate::api::Sealed for $name {}
+        impl $crate::api::Sealed for $name {
+            fn write_body(
+                &self,
+                version: i16,
+                out: &mut $crate::wire::Sink<'_>,
+            ) -> Result<(), $crate::EncodeError> {
+                $crate::api::write(self, $crate::ApiKey::$key, version, out)
+                    .map_err(|error| error.at(stringify!($name)))
+            }
+        }
 
         impl $crate::Message for $name {
             fn encode(
@@ -154,8 +162,9 @@ macro_rules! api {
                 version: i16,
                 out: &mut bytes::BytesMut,
             ) -> Result<(), $crate::EncodeError> {
-                $crate::api::encode(self, $crate::ApiKey::$key, version, out)
-                    .map_err(|error| error.at(stringify!($name)))
+                let start = out.len();
+                $crate::api::Sealed::write_body(self, version, &mut $crate::wire::Sink::new(out))
+                    .inspect_err(|_| out.truncate(start))
             }
 
             fn decode(body: &bytes::Bytes, version: i16) -> Result<Self, $crate::DecodeError> {

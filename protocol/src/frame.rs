@@ -7,9 +7,10 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::{
     ApiKey, DecodeError, EncodeError, ErrorCode, Message, Request,
+    api::Sealed,
     declare::structures,
     error::Problem,
-    wire::{self, Field, Format, Source},
+    wire::{self, Field, Format, Sink, Source},
 };
 
 /// Header fields keep their fixed-width lengths in flexible versions too.
@@ -48,6 +49,43 @@ pub fn encode_request<R: Request>(
     client_id: Option<&str>,
     out: &mut BytesMut,
 ) -> Result<(), EncodeError> {
+    write_request(request, version, correlation_id, client_id, &mut Sink::new(out))
+}
+
+/// The bytes that [`encode_request`] writes, as chunks for a vectored write. No chunk is empty.
+///
+/// A long byte field, such as the records of a Produce request, is not copied: its chunk shares the
+/// field's buffer.
+pub fn encode_request_chunks<R: Request>(
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    client_id: Option<&str>,
+) -> Result<Vec<Bytes>, EncodeError> {
+    let mut buffer = BytesMut::with_capacity(256);
+    let mut out = Sink { buffer: &mut buffer, shared: Some(Vec::new()) };
+    write_request(request, version, correlation_id, client_id, &mut out)?;
+    let shared = out.shared.unwrap_or_default();
+    let buffer = buffer.freeze();
+    let mut chunks = Vec::with_capacity(2 * shared.len() + 1);
+    let mut start = 0;
+    for (place, bytes) in shared {
+        chunks.extend([buffer.slice(start..place), bytes]);
+        start = place;
+    }
+    if start < buffer.len() {
+        chunks.push(buffer.slice(start..));
+    }
+    Ok(chunks)
+}
+
+fn write_request<R: Request>(
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    client_id: Option<&str>,
+    out: &mut Sink<'_>,
+) -> Result<(), EncodeError> {
     let header = RequestHeader {
         api_key: R::KEY.code(),
         api_version: version,
@@ -60,7 +98,7 @@ pub fn encode_request<R: Request>(
         if R::KEY.is_flexible(version) {
             wire::write_tags(out, &[])?;
         }
-        request.encode(version, out)
+        request.write_body(version, out)
     })
 }
 
@@ -104,8 +142,8 @@ pub fn encode_response<R: Request>(
     correlation_id: i32,
     out: &mut BytesMut,
 ) -> Result<(), EncodeError> {
-    with_length(out, |out| {
-        out.put_i32(correlation_id);
+    with_length(&mut Sink::new(out), |out| {
+        out.buffer.put_i32(correlation_id);
         if has_response_tags(R::KEY, version) {
             wire::write_tags(out, &[])?;
         }
@@ -113,11 +151,11 @@ pub fn encode_response<R: Request>(
             let mut oldest = BytesMut::new();
             response.encode(0, &mut oldest)?;
             if is_version_refusal(R::KEY, &oldest) {
-                out.put(oldest);
+                out.buffer.put(oldest);
                 return Ok(());
             }
         }
-        response.encode(version, out)
+        response.write_body(version, out)
     })
 }
 
@@ -142,15 +180,15 @@ fn response_header(frame: &[u8], has_tags: bool) -> wire::Parsed<'_, i32> {
 }
 
 fn with_length(
-    out: &mut BytesMut,
-    write: impl FnOnce(&mut BytesMut) -> Result<(), EncodeError>,
+    out: &mut Sink<'_>,
+    write: impl FnOnce(&mut Sink<'_>) -> Result<(), EncodeError>,
 ) -> Result<(), EncodeError> {
-    let start = out.len();
-    out.put_i32(0);
+    let start = out.buffer.len();
+    out.buffer.put_i32(0);
     let frame = out.len();
     let length = write(out)
         .and_then(|()| wire::checked_length(out.len() - frame, i32::MAX as usize))
-        .inspect_err(|_| out.truncate(start))?;
-    out[start..frame].copy_from_slice(&length.to_be_bytes());
+        .inspect_err(|_| out.buffer.truncate(start))?;
+    out.buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
     Ok(())
 }

@@ -200,7 +200,7 @@ fn write(payload: &impl Field, version: i16) -> Result<Bytes, EncodeError> {
     }
     let mut out = BytesMut::new();
     out.put_i16(version);
-    payload.write(&mut out, Format::fixed(version))?;
+    payload.write(&mut wire::Sink::new(&mut out), Format::fixed(version))?;
     Ok(out.freeze())
 }
 

@@ -16,6 +16,9 @@ const BASE_BUDGET: usize = 1 << 20;
 const MAX_STRING: usize = i16::MAX as usize;
 const MAX_LENGTH: usize = i32::MAX as usize;
 
+/// Shorter byte fields cost less to copy than to write to a socket as a chunk of their own.
+const MIN_SHARED: usize = 1024;
+
 /// Keeps nom's traits off the public [`DecodeError`].
 #[derive(Debug)]
 pub(crate) struct Fault(DecodeError);
@@ -81,9 +84,29 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Where a message is written. It is `pub` only because the sealed trait of messages names it.
+#[derive(Debug)]
+pub struct Sink<'a> {
+    pub(crate) buffer: &'a mut BytesMut,
+    /// If present, long byte fields are listed here with their place in `buffer`, and not copied.
+    pub(crate) shared: Option<Vec<(usize, Bytes)>>,
+}
+
+impl<'a> Sink<'a> {
+    /// A sink that copies everything into `buffer`.
+    pub(crate) fn new(buffer: &'a mut BytesMut) -> Self {
+        Self { buffer, shared: None }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        let shared = self.shared.iter().flatten().map(|(_, bytes)| bytes.len());
+        shared.fold(self.buffer.len(), usize::saturating_add)
+    }
+}
+
 pub(crate) trait Field: Sized {
     fn read<'a>(input: &'a [u8], source: &Source<'_>) -> Parsed<'a, Self>;
-    fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError>;
+    fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError>;
 }
 
 macro_rules! integers {
@@ -93,8 +116,8 @@ macro_rules! integers {
                 number::$parser(input)
             }
 
-            fn write(&self, out: &mut BytesMut, _: Format) -> Result<(), EncodeError> {
-                out.put_slice(&self.to_be_bytes());
+            fn write(&self, out: &mut Sink<'_>, _: Format) -> Result<(), EncodeError> {
+                out.buffer.put_slice(&self.to_be_bytes());
                 Ok(())
             }
         }
@@ -108,7 +131,7 @@ impl Field for bool {
         number::be_u8.map(|byte| byte != 0).parse(input)
     }
 
-    fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
+    fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
         i8::from(*self).write(out, format)
     }
 }
@@ -118,7 +141,7 @@ impl Field for ErrorCode {
         number::be_i16.map(Self::new).parse(input)
     }
 
-    fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
+    fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
         self.code().write(out, format)
     }
 }
@@ -128,8 +151,8 @@ impl Field for TopicId {
         number::be_u128.map(|id| Self::from_bytes(id.to_be_bytes())).parse(input)
     }
 
-    fn write(&self, out: &mut BytesMut, _: Format) -> Result<(), EncodeError> {
-        out.put_slice(&self.to_bytes());
+    fn write(&self, out: &mut Sink<'_>, _: Format) -> Result<(), EncodeError> {
+        out.buffer.put_slice(&self.to_bytes());
         Ok(())
     }
 }
@@ -139,7 +162,7 @@ trait Prefixed: Sized {
     const LIMIT: usize;
     fn length(&self) -> usize;
     fn read_body<'a>(input: &'a [u8], length: usize, source: &Source<'_>) -> Parsed<'a, Self>;
-    fn write_body(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError>;
+    fn write_body(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError>;
 }
 
 impl Prefixed for String {
@@ -154,8 +177,8 @@ impl Prefixed for String {
         Ok((input, str::from_utf8(bytes).map_err(|_| fault(Problem::Utf8))?.to_owned()))
     }
 
-    fn write_body(&self, out: &mut BytesMut, _: Format) -> Result<(), EncodeError> {
-        out.put_slice(self.as_bytes());
+    fn write_body(&self, out: &mut Sink<'_>, _: Format) -> Result<(), EncodeError> {
+        out.buffer.put_slice(self.as_bytes());
         Ok(())
     }
 }
@@ -171,8 +194,13 @@ impl Prefixed for Bytes {
         take(length).map(|bytes| source.frame.slice_ref(bytes)).parse(input)
     }
 
-    fn write_body(&self, out: &mut BytesMut, _: Format) -> Result<(), EncodeError> {
-        out.put_slice(self);
+    fn write_body(&self, out: &mut Sink<'_>, _: Format) -> Result<(), EncodeError> {
+        match &mut out.shared {
+            Some(shared) if self.len() >= MIN_SHARED => {
+                shared.push((out.buffer.len(), self.clone()))
+            }
+            _ => out.buffer.put_slice(self),
+        }
         Ok(())
     }
 }
@@ -199,7 +227,7 @@ impl<T: Field> Prefixed for Vec<T> {
         Ok((input, elements))
     }
 
-    fn write_body(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
+    fn write_body(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
         self.iter().try_for_each(|element| element.write(out, format))
     }
 }
@@ -222,16 +250,16 @@ fn read_prefixed<'a, T: Prefixed>(input: &'a [u8], source: &Source<'_>) -> Parse
 
 fn write_prefixed<T: Prefixed>(
     value: Option<&T>,
-    out: &mut BytesMut,
+    out: &mut Sink<'_>,
     format: Format,
 ) -> Result<(), EncodeError> {
     let length = value.map_or(Ok(-1), |value| checked_length(value.length(), T::LIMIT))?;
     if format.flexible {
         put_varint(out, length.cast_unsigned().wrapping_add(1));
     } else if T::LIMIT == MAX_STRING {
-        out.put_i16(length as i16);
+        out.buffer.put_i16(length as i16);
     } else {
-        out.put_i32(length);
+        out.buffer.put_i32(length);
     }
     value.map_or(Ok(()), |value| value.write_body(out, format))
 }
@@ -249,7 +277,7 @@ macro_rules! prefixed {
                 Ok((input, value.ok_or_else(|| fault(Problem::Null))?))
             }
 
-            fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
+            fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
                 write_prefixed(Some(self), out, format)
             }
         }
@@ -259,7 +287,7 @@ macro_rules! prefixed {
                 read_prefixed(input, source)
             }
 
-            fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
+            fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
                 write_prefixed(self.as_ref(), out, format)
             }
         }
@@ -279,8 +307,8 @@ impl<T: Structure> Field for Option<T> {
         }
     }
 
-    fn write(&self, out: &mut BytesMut, format: Format) -> Result<(), EncodeError> {
-        out.put_i8(if self.is_some() { 1 } else { -1 });
+    fn write(&self, out: &mut Sink<'_>, format: Format) -> Result<(), EncodeError> {
+        out.buffer.put_i8(if self.is_some() { 1 } else { -1 });
         self.as_ref().map_or(Ok(()), |value| value.write(out, format))
     }
 }
@@ -298,12 +326,12 @@ fn varint(mut input: &[u8]) -> Parsed<'_, u32> {
     Err(fault(Problem::Varint))
 }
 
-fn put_varint(out: &mut BytesMut, mut value: u32) {
+fn put_varint(out: &mut Sink<'_>, mut value: u32) {
     while value >= 0x80 {
-        out.put_u8(value as u8 | 0x80);
+        out.buffer.put_u8(value as u8 | 0x80);
         value >>= 7;
     }
-    out.put_u8(value as u8);
+    out.buffer.put_u8(value as u8);
 }
 
 /// Hands each tagged field to `each`, which skips one by doing nothing.
@@ -320,16 +348,31 @@ pub(crate) fn read_tags<'a>(
     Ok((input, ()))
 }
 
+/// Encodes a tagged field for [`write_tags`]. One that has its default value is left out.
+pub(crate) fn tagged<T: Field + PartialEq>(
+    tag: u32,
+    value: &T,
+    default: &T,
+    format: Format,
+) -> Result<Option<(u32, BytesMut)>, EncodeError> {
+    if value == default {
+        return Ok(None);
+    }
+    let mut body = BytesMut::new();
+    value.write(&mut Sink::new(&mut body), format)?;
+    Ok(Some((tag, body)))
+}
+
 /// Writes the tagged fields that are present. They must come in rising order.
 pub(crate) fn write_tags(
-    out: &mut BytesMut,
+    out: &mut Sink<'_>,
     tags: &[Option<(u32, BytesMut)>],
 ) -> Result<(), EncodeError> {
     put_varint(out, tags.iter().flatten().map(|_| 1).sum());
     for (tag, body) in tags.iter().flatten() {
         put_varint(out, *tag);
         put_varint(out, checked_length(body.len(), MAX_LENGTH)?.cast_unsigned());
-        out.put_slice(body);
+        out.buffer.put_slice(body);
     }
     Ok(())
 }

@@ -9,6 +9,9 @@ api!(Fetch: FetchRequest => FetchResponse, throttle_time_ms);
 
 structures! {
     /// Asks for records.
+    ///
+    /// Versions 4 to 9 are opt-in. They cannot fetch zstd batches, and lack leader epochs before
+    /// version 9 and sessions before version 7.
     pub struct FetchRequest {
         /// -1 for a consumer.
         replica_id: i32 [0..=14] = -1,
@@ -127,20 +130,20 @@ structures! {
     /// A partition's leader.
     pub struct LeaderIdAndEpoch {
         /// The broker, or -1 if unknown.
-        leader_id: i32 [12..] = -1,
+        leader_id: i32 [0..] = -1,
         /// Its epoch, or -1 if unknown.
-        leader_epoch: i32 [12..] = -1,
+        leader_epoch: i32 [0..] = -1,
     }
 
     /// The address of a new leader.
     pub struct NodeEndpoint {
         /// The broker's id.
-        node_id: i32 [16..],
+        node_id: i32 [0..],
         /// Its host name or address.
-        host: String [16..],
+        host: String [0..],
         /// Its port.
-        port: i32 [16..],
+        port: i32 [0..],
         /// Its rack.
-        rack: Option<String> [16..],
+        rack: Option<String> [0..],
     }
 }

@@ -7,9 +7,12 @@ api!(Metadata: MetadataRequest => MetadataResponse, throttle_time_ms);
 
 structures! {
     /// Asks for the brokers, and who leads the partitions of some topics.
+    ///
+    /// Versions 0 to 6 are opt-in. They lack leader epochs, and before version 4 cannot forbid the
+    /// creation of topics.
     pub struct MetadataRequest {
-        /// `None` means every topic; an empty list, none.
-        topics: Option<Vec<MetadataRequestTopic>> [0..] = Some(Vec::new()),
+        /// `None` means every topic; an empty list, none. In version 0 an empty list means every topic.
+        topics: Option<Vec<MetadataRequestTopic>> [0.., null 1..] = Some(Vec::new()),
         /// Lets a broker that is set up for it create the missing topics.
         allow_auto_topic_creation: bool [4..] = true,
         /// Asks what the client may do to the cluster.

@@ -1,4 +1,4 @@
-//! The requests that a consumer sends, and their responses.
+//! The requests that consumers and producers send, and their responses.
 //!
 //! Fields have Kafka's names and defaults. **Build messages with `..Default::default()`** and
 //! match them with `..`: newer Kafka versions add fields, so a hidden one makes the compiler insist.
@@ -12,12 +12,16 @@
 //! by a list) you can fill in both. Where a missing field would change the meaning, as with
 //! `group_instance_id`, check the negotiated version first.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod api_versions;
 mod consumer_group_heartbeat;
 mod describe_groups;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod init_producer_id;
 mod join_group;
 mod leave_group;
 mod list_offsets;
@@ -25,13 +29,16 @@ mod metadata;
 mod offset_commit;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod txn_offset_commit;
 
 pub use self::{
-    api_versions::*, consumer_group_heartbeat::*, describe_groups::*, fetch::*,
-    find_coordinator::*, heartbeat::*, join_group::*, leave_group::*, list_offsets::*, metadata::*,
-    offset_commit::*, offset_fetch::*, offset_for_leader_epoch::*, sasl_authenticate::*,
-    sasl_handshake::*, sync_group::*,
+    add_offsets_to_txn::*, add_partitions_to_txn::*, api_versions::*, consumer_group_heartbeat::*,
+    describe_groups::*, end_txn::*, fetch::*, find_coordinator::*, heartbeat::*,
+    init_producer_id::*, join_group::*, leave_group::*, list_offsets::*, metadata::*,
+    offset_commit::*, offset_fetch::*, offset_for_leader_epoch::*, produce::*,
+    sasl_authenticate::*, sasl_handshake::*, sync_group::*, txn_offset_commit::*,
 };

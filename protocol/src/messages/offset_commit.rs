@@ -1,5 +1,5 @@
 use crate::{
-    ErrorCode,
+    ErrorCode, TopicId,
     declare::{api, structures},
 };
 
@@ -7,6 +7,8 @@ api!(OffsetCommit: OffsetCommitRequest => OffsetCommitResponse, throttle_time_ms
 
 structures! {
     /// Stores where a group is to resume.
+    ///
+    /// Version 10 is opt-in: it has topic ids in place of names.
     pub struct OffsetCommitRequest {
         /// The group.
         group_id: String [0..],
@@ -23,7 +25,9 @@ structures! {
     /// The offsets to store for one topic.
     pub struct OffsetCommitRequestTopic {
         /// The topic's name.
-        name: String [0..],
+        name: String [0..=9],
+        /// The topic's id.
+        topic_id: TopicId [10..],
         /// One entry a partition.
         partitions: Vec<OffsetCommitRequestPartition> [0..],
     }
@@ -51,7 +55,9 @@ structures! {
     /// The outcomes for one topic.
     pub struct OffsetCommitResponseTopic {
         /// The topic's name.
-        name: String [0..],
+        name: String [0..=9],
+        /// The topic's id.
+        topic_id: TopicId [10..],
         /// One entry a partition.
         partitions: Vec<OffsetCommitResponsePartition> [0..],
     }

@@ -1,5 +1,5 @@
 use crate::{
-    ErrorCode,
+    ErrorCode, TopicId,
     declare::{api, structures},
 };
 
@@ -7,6 +7,8 @@ api!(OffsetFetch: OffsetFetchRequest => OffsetFetchResponse, throttle_time_ms);
 
 structures! {
     /// Asks for committed offsets: of one group up to version 7, then of a list of groups.
+    ///
+    /// Version 10 is opt-in: it has topic ids in place of names.
     pub struct OffsetFetchRequest {
         /// The group.
         group_id: String [0..=7],
@@ -33,7 +35,9 @@ structures! {
     /// The offsets wanted of one topic.
     pub struct OffsetFetchRequestTopic {
         /// The topic's name.
-        name: String [0..],
+        name: String [0..=9],
+        /// The topic's id.
+        topic_id: TopicId [10..],
         /// The partitions' numbers.
         partition_indexes: Vec<i32> [0..],
     }
@@ -63,7 +67,9 @@ structures! {
     /// The committed offsets of one topic.
     pub struct OffsetFetchResponseTopic {
         /// The topic's name.
-        name: String [0..],
+        name: String [0..=9],
+        /// The topic's id.
+        topic_id: TopicId [10..],
         /// One entry a partition.
         partitions: Vec<OffsetFetchResponsePartition> [0..],
     }

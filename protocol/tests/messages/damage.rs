@@ -58,8 +58,8 @@ fn errors_name_the_field_and_the_cause() {
     assert!(mechanism(&[0, 1, 0xff]).ends_with("a string is not UTF-8"));
     assert!(error::<HeartbeatRequest>(&[0xff; 6], 4).ends_with("does not fit in 32 bits"));
     assert_eq!(
-        error::<FetchResponse>(&[], 9),
-        "malformed FetchResponse: version 9 is not supported"
+        error::<FetchResponse>(&[], 3),
+        "malformed FetchResponse: version 3 is not supported"
     );
 }
 

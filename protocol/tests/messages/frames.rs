@@ -88,3 +88,44 @@ fn ids_and_codes_are_shown_as_kafka_shows_them() {
     assert_eq!(ErrorCode::new(113).to_string(), "STALE_MEMBER_EPOCH (113)");
     assert_eq!(ErrorCode::new(999).to_string(), "unknown error (999)");
 }
+
+#[test]
+fn opt_in_versions_are_negotiated_only_when_asked_for() {
+    let offering = |key: ApiKey, min_version, max_version| {
+        let api =
+            ApiVersion { api_key: key.code(), min_version, max_version, ..Default::default() };
+        ApiVersionsResponse { api_keys: vec![api], ..Default::default() }
+    };
+    for key in [ApiKey::OffsetCommit, ApiKey::OffsetFetch] {
+        let newer = offering(key, 0, 99);
+        assert_eq!((newer.negotiate(key), *key.versions().end()), (Some(9), 9));
+        assert_eq!(newer.negotiate_within(key, 6..=99), Some(10));
+        assert_eq!(newer.negotiate_within(key, 11..=99), None);
+    }
+    for (key, newest) in [(ApiKey::Fetch, 6), (ApiKey::Metadata, 5)] {
+        let older = offering(key, 4, newest);
+        assert_eq!(older.negotiate(key), None);
+        assert_eq!(older.negotiate_within(key, 4..=13), Some(newest));
+        assert_eq!(older.negotiate_within(key, 0..=3), None);
+    }
+}
+
+#[test]
+fn chunks_are_the_same_frame_and_share_long_records() {
+    let batches = [5000, 10, 1024].map(|len| Bytes::from(vec![7; len]));
+    let data =
+        |batch: &Bytes| PartitionProduceData { records: Some(batch.clone()), ..Default::default() };
+    let partition_data = batches.iter().map(data).collect();
+    let topic_data = vec![TopicProduceData { partition_data, ..Default::default() }];
+    let request = ProduceRequest { topic_data, ..Default::default() };
+    for version in ApiKey::Produce.all_versions() {
+        let mut whole = BytesMut::new();
+        frame::encode_request(&request, version, 1, Some("c"), &mut whole).unwrap();
+        let chunks = frame::encode_request_chunks(&request, version, 1, Some("c")).unwrap();
+        assert_eq!(chunks.concat(), whole);
+        assert!(!chunks.iter().any(Bytes::is_empty));
+        let is_shared = |batch: &Bytes| chunks.iter().any(|chunk| chunk.as_ptr() == batch.as_ptr());
+        assert_eq!(batches.each_ref().map(is_shared), [true, false, true]);
+    }
+    assert!(frame::encode_request_chunks(&request, 2, 1, None).is_err());
+}

@@ -39,7 +39,7 @@ fn values(message: &impl Message) -> Vec<String> {
         });
         match value.strip_suffix(',') {
             None | Some("}" | "]" | ")" | "[]" | "<redacted>") => {}
-            Some(error_code) if field == "error_code" => {
+            Some(error_code) if field.ends_with("error_code") => {
                 values.push(format!("{field}={}", error_code.split(['(', ')']).nth(1).unwrap()));
             }
             Some(value) => values.push(format!("{field}={value}")),
@@ -52,6 +52,10 @@ fn values(message: &impl Message) -> Vec<String> {
 fn agree<M: Message>(fixture: &Fixture, message: &M, written: &[u8]) {
     let context = format!("v{} {}: {message:?}", fixture.version, fixture.shape);
     let mut theirs = fixture.values.clone();
+    // Java has separate structures for OffsetFetch's topics before version 8, which have no id.
+    if fixture.version < 8 && context.contains("OffsetFetch") {
+        theirs.push("topic_id=AAAAAAAAAAAAAAAAAAAAAA");
+    }
     for value in values(message) {
         let index = theirs.iter().position(|their| *their == value);
         theirs.remove(index.unwrap_or_else(|| panic!("Java has no {value} in {context}")));
@@ -70,7 +74,11 @@ fn agree<M: Message>(fixture: &Fixture, message: &M, written: &[u8]) {
 fn all_versions<R: Request>(suffix: &str) -> Vec<Fixture> {
     let fixtures = fixtures(&format!("{}{suffix}", R::KEY));
     let full = fixtures.iter().filter(|fixture| fixture.shape == "FULL");
-    assert!(full.map(|fixture| fixture.version).eq(R::VERSIONS), "versions of {}", R::KEY);
+    assert!(
+        full.map(|fixture| fixture.version).eq(R::KEY.all_versions()),
+        "versions of {}",
+        R::KEY
+    );
     fixtures
 }
 

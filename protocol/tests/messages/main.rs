@@ -25,6 +25,12 @@ macro_rules! for_each_api {
         $check::<OffsetForLeaderEpochRequest>();
         $check::<SaslAuthenticateRequest>();
         $check::<ConsumerGroupHeartbeatRequest>();
+        $check::<ProduceRequest>();
+        $check::<InitProducerIdRequest>();
+        $check::<AddPartitionsToTxnRequest>();
+        $check::<AddOffsetsToTxnRequest>();
+        $check::<EndTxnRequest>();
+        $check::<TxnOffsetCommitRequest>();
     }};
 }
 pub(crate) use for_each_api;
