@@ -2,6 +2,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     network::{Route, Target},
+    nodes::Status,
     state::Shared,
 };
 
@@ -34,10 +35,47 @@ impl Broker {
     /// partitions, and running brokers its groups. Over TCP its port stays bound, and connections
     /// to it are closed at once.
     pub fn stop(&self) {
+        self.stop_as(Status::Stopped);
+    }
+
+    /// Takes it out of the cluster, as an operator who shrinks one would: it stops, and its
+    /// replicas move to the other brokers.
+    ///
+    /// # Panics
+    /// If it is the last broker.
+    #[track_caller]
+    #[doc(alias = "decommission")]
+    pub fn remove(&self) {
+        let has_others = self.shared.state().nodes.members().any(|node| node.id != self.id);
+        assert!(has_others, "a cluster needs at least one broker");
+        self.stop_as(Status::Removed);
+    }
+
+    /// Stops it, and lets `other` answer at its address, as when an IP address is given to another
+    /// machine. `other` may belong to another cluster. [`start`](Self::start) takes the address
+    /// back for new connections.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// # use ottla_testkit::Cluster;
+    /// let ours = Cluster::builder().brokers(3).start();
+    /// let theirs = Cluster::builder().cluster_id("staging").start();
+    /// ours.broker(1).give_address_to(&theirs.broker(0));
+    /// # }
+    /// ```
+    pub fn give_address_to(&self, other: &Broker) {
+        self.stop_as(Status::Replaced { cluster: Arc::downgrade(&other.shared), broker: other.id });
+    }
+
+    fn stop_as(&self, status: Status) {
         self.shared.control(|state| {
+            let is_removed = matches!(status, Status::Removed);
             let node = state.nodes.known(self.id);
-            node.running = false;
+            node.status = status;
             node.sessions.clear();
+            if is_removed {
+                state.reassign_from(self.id);
+            }
             state.network.cut(&Route { label: None, broker: Some(self.id) });
             state.elect();
         });
@@ -46,7 +84,7 @@ impl Broker {
     /// Starts it again after [`stop`](Self::stop). It takes back only what has no other broker.
     pub fn start(&self) {
         self.shared.control(|state| {
-            state.nodes.known(self.id).running = true;
+            state.nodes.known(self.id).status = Status::Running;
             state.elect();
         });
     }

@@ -16,6 +16,7 @@ pub struct ClusterBuilder(Settings);
 impl Default for ClusterBuilder {
     fn default() -> Self {
         Self(Settings {
+            cluster_id: "b3R0bGEtdGVzdGtpdC0wMQ".to_owned(),
             racks: vec![None],
             replication_factor: 3,
             release: Release::default(),
@@ -25,12 +26,19 @@ impl Default for ClusterBuilder {
             session_timeouts: Duration::from_millis(1)..=Duration::from_secs(30 * 60),
             consumer_heartbeat_interval: Duration::from_millis(500),
             consumer_session_timeout: Duration::from_secs(45),
+            offsets_retention: None,
             request_log_len: 10_000,
         })
     }
 }
 
 impl ClusterBuilder {
+    /// The id that metadata gives for the cluster. All clusters have the same one by default.
+    pub fn cluster_id(mut self, id: impl Into<String>) -> Self {
+        self.0.cluster_id = id.into();
+        self
+    }
+
     /// How many brokers there are, with ids from 0. One by default.
     pub fn brokers(mut self, count: usize) -> Self {
         self.0.racks.resize(count, None);
@@ -95,6 +103,19 @@ impl ClusterBuilder {
     #[doc(alias = "group.consumer.session.timeout.ms")]
     pub fn consumer_session_timeout(mut self, timeout: Duration) -> Self {
         self.0.consumer_session_timeout = timeout;
+        self
+    }
+
+    /// Lets committed offsets expire. By default they never do; Kafka keeps them for 7 days.
+    ///
+    /// An offset stays while a member subscribes to its topic, or an open transaction is about to
+    /// replace it. Otherwise the time counts from its last commit, except in a classic group that
+    /// has had members and is now empty, where it counts from when the last one left. So a KIP-848
+    /// group loses an old offset together with its last member. An offset goes as soon as it is due,
+    /// where Kafka looks every 10 minutes.
+    #[doc(alias = "offsets.retention.minutes")]
+    pub fn offsets_retention(mut self, retention: Duration) -> Self {
+        self.0.offsets_retention = Some(retention);
         self
     }
 

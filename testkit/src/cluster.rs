@@ -7,7 +7,7 @@ use crate::{
     Broker, ClusterBuilder, Connecting, Connection, Group, Link, Partition, Received, Rule,
     TransactionalProducer,
     network::{Route, Target, Transport},
-    nodes::Node,
+    nodes::{Node, Status},
     settings::Settings,
     state::Shared,
     sync::wait_for,
@@ -59,14 +59,14 @@ impl Cluster {
         assert!(!settings.racks.is_empty(), "a cluster needs at least one broker");
         assert!(settings.replication_factor > 0, "a partition needs at least one replica");
         let shared = Shared::new(settings);
-        let timer = tokio::spawn(shared.clone().expire_members()).abort_handle();
+        let timer = tokio::spawn(shared.clone().run_timer()).abort_handle();
         let cluster = Self(Arc::new(Running { shared: shared.clone(), timer }));
         shared.control(|state| {
             state.network.transport = transport;
             for (id, rack) in (0..).zip(shared.settings.racks.clone()) {
                 let (host, port) = state.network.bind(&shared, Target::Broker(id))?;
-                let sessions = Default::default();
-                state.nodes.0.push(Node { id, host, port, rack, running: true, sessions });
+                let (status, sessions) = (Status::Running, Default::default());
+                state.nodes.0.push(Node { id, host, port, rack, status, sessions });
             }
             state.network.any_broker_address = state.network.bind(&shared, Target::AnyBroker)?;
             io::Result::Ok(())
@@ -115,9 +115,10 @@ impl Cluster {
         Broker { shared: self.shared().clone(), id }
     }
 
-    /// All brokers, running or not.
+    /// All brokers, running or not, except those that were [removed](Broker::remove).
     pub fn brokers(&self) -> Vec<Broker> {
-        (0..).zip(&self.shared().settings.racks).map(|(id, _)| self.broker(id)).collect()
+        let broker = |node: &Node| Broker { shared: self.shared().clone(), id: node.id };
+        self.shared().state().nodes.members().map(broker).collect()
     }
 
     /// Creates a topic. Partition `p` is led by broker `p` modulo their number, if that is running.

@@ -139,7 +139,9 @@ impl Peer {
         header: RequestHeader,
         body: Bytes,
     ) -> io::Result<Outcome> {
-        let request = Arc::new(R::decode(&body, header.api_version).map_err(io::Error::other)?);
+        let mut request = R::decode(&body, header.api_version).map_err(io::Error::other)?;
+        request.fill_names(&self.shared.state().topics);
+        let request = Arc::new(request);
         let actions = self.receive(R::KEY, &header, request.clone());
         let mut call = Call {
             shared: &self.shared,

@@ -86,20 +86,14 @@ impl Link {
 
     async fn connect(self, address: (String, u16)) -> io::Result<DuplexStream> {
         let Self { shared, route: Route { label, .. } } = self;
-        let attempt = || {
-            shared.update(|state| {
-                let refused = Some(Err(io::ErrorKind::ConnectionRefused.into()));
-                let Some(broker) = state.resolve(&address) else { return refused };
-                match state.network.condition(label.as_deref(), broker) {
-                    Condition::Refusing => refused,
-                    Condition::Silent => None,
-                    Condition::Healthy => {
-                        let (client, server) = tokio::io::duplex(PIPE_CAPACITY);
-                        state.serve(&shared, broker, label.clone(), server);
-                        Some(Ok(client))
-                    }
-                }
-            })
+        let refused = || Err(io::ErrorKind::ConnectionRefused.into());
+        let attempt = || match shared.reach(&address, label.as_deref()) {
+            None | Some((_, Condition::Refusing)) => Some(refused()),
+            Some((_, Condition::Silent)) => None,
+            Some((broker, Condition::Healthy)) => {
+                let (client, server) = tokio::io::duplex(PIPE_CAPACITY);
+                Some(if broker.serve(label.clone(), server) { Ok(client) } else { refused() })
+            }
         };
         wait_for(&shared.controlled, attempt).await
     }

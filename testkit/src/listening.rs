@@ -8,8 +8,9 @@ use tokio::{
 };
 
 use crate::{
-    connection,
+    Broker, connection,
     network::{Condition, Connection, Network, Open, Target, Transport},
+    nodes::{Node, Status},
     state::{Shared, State},
 };
 
@@ -50,27 +51,58 @@ impl Network {
 }
 
 impl State {
-    /// The running broker at an address.
-    pub(crate) fn resolve(&self, address: &(String, u16)) -> Option<i32> {
+    /// The broker that an address belongs to, if anything answers there.
+    fn resolve(&self, address: &(String, u16)) -> Option<&Node> {
+        let is_replaced = |node: &&Node| matches!(node.status, Status::Replaced { .. });
         match (*self.network.addresses.get(address)?)? {
-            Target::Broker(id) => self.nodes.is_running(id).then_some(id),
-            Target::AnyBroker => self.nodes.running().next().map(|node| node.id),
+            Target::Broker(id) => {
+                self.nodes.get(id).filter(|it| it.is_running() || is_replaced(it))
+            }
+            Target::AnyBroker => {
+                self.nodes.running().next().or_else(|| self.nodes.members().find(is_replaced))
+            }
         }
     }
+}
 
+impl Shared {
+    /// Who answers at an address, and the state of the link that leads there.
+    pub(crate) fn reach(
+        self: &Arc<Self>,
+        address: &(String, u16),
+        label: Option<&str>,
+    ) -> Option<(Broker, Condition)> {
+        let state = self.state();
+        let node = state.resolve(address)?;
+        let broker = match &node.status {
+            Status::Replaced { cluster, broker } => {
+                Broker { shared: cluster.upgrade()?, id: *broker }
+            }
+            _ => Broker { shared: self.clone(), id: node.id },
+        };
+        Some((broker, state.network.condition(label, node.id)))
+    }
+}
+
+impl Broker {
+    /// Starts a connection's task. Returns false if the broker or its cluster has stopped.
     pub(crate) fn serve(
-        &mut self,
-        shared: &Arc<Shared>,
-        broker: i32,
+        &self,
         label: Option<Arc<str>>,
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
-    ) {
-        let id = self.network.accepted;
-        self.network.accepted += 1;
-        let connection = Connection { id, broker, label, client_id: None };
-        let serving = connection::serve(shared.clone(), connection.clone(), stream);
-        let task = shared.runtime.spawn(serving).abort_handle();
-        self.network.open.insert(id, Open { connection, abandoned: false, task });
+    ) -> bool {
+        self.shared.update(|State { network, nodes, .. }| {
+            if !nodes.is_running(self.id) || network.is_shut_down() {
+                return false;
+            }
+            let id = network.accepted;
+            network.accepted += 1;
+            let connection = Connection { id, broker: self.id, label, client_id: None };
+            let serving = connection::serve(self.shared.clone(), connection.clone(), stream);
+            let task = self.shared.runtime.spawn(serving).abort_handle();
+            network.open.insert(id, Open { connection, abandoned: false, task });
+            true
+        })
     }
 }
 
@@ -81,13 +113,11 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, address: (String, u1
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => panic!("the test cluster cannot accept on {address:?}: {error}"),
         };
-        shared.update(|state| {
-            if let Some(broker) = state.resolve(&address)
-                && state.network.condition(None, broker) != Condition::Refusing
-                && stream.set_nodelay(true).is_ok()
-            {
-                state.serve(&shared, broker, None, stream);
-            }
-        });
+        if let Some((broker, condition)) = shared.reach(&address, None)
+            && condition != Condition::Refusing
+            && stream.set_nodelay(true).is_ok()
+        {
+            broker.serve(None, stream);
+        }
     }
 }

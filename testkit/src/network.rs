@@ -98,6 +98,10 @@ impl Network {
         });
     }
 
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.addresses.is_empty()
+    }
+
     pub(crate) fn shut_down(&mut self) {
         self.cut(&Route::default());
         self.addresses.clear();

@@ -1,14 +1,34 @@
 //! The brokers of a cluster.
 
-use crate::fetch_session::Sessions;
+use std::sync::Weak;
+
+use crate::{fetch_session::Sessions, state::Shared};
+
+pub(crate) enum Status {
+    Running,
+    Stopped,
+    /// Stopped, and a broker of this or another cluster answers at its address.
+    Replaced {
+        cluster: Weak<Shared>,
+        broker: i32,
+    },
+    /// Stopped, and no longer a part of the cluster.
+    Removed,
+}
 
 pub(crate) struct Node {
     pub(crate) id: i32,
     pub(crate) host: String,
     pub(crate) port: u16,
     pub(crate) rack: Option<String>,
-    pub(crate) running: bool,
+    pub(crate) status: Status,
     pub(crate) sessions: Sessions,
+}
+
+impl Node {
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.status, Status::Running)
+    }
 }
 
 /// The brokers, indexed by id.
@@ -26,10 +46,15 @@ impl Nodes {
     }
 
     pub(crate) fn is_running(&self, id: i32) -> bool {
-        self.get(id).is_some_and(|node| node.running)
+        self.get(id).is_some_and(Node::is_running)
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &Node> {
-        self.0.iter().filter(|node| node.running)
+        self.0.iter().filter(|node| node.is_running())
+    }
+
+    /// The brokers that can be given partitions.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Node> {
+        self.0.iter().filter(|node| !matches!(node.status, Status::Removed))
     }
 }

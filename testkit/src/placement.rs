@@ -7,16 +7,29 @@ use crate::{log::Log, settings::Settings, state::State, topics::Replicated};
 impl State {
     pub(crate) fn add_partitions(&mut self, topic: &str, count: i32, settings: &Settings) {
         let Some(topic) = self.topics.by_name.get_mut(topic) else { return };
-        let brokers = self.nodes.0.iter().map(|node| node.id).cycle();
-        let copies = settings.replication_factor.min(self.nodes.0.len());
+        let brokers: Vec<_> = self.nodes.members().map(|node| node.id).collect();
+        let copies = settings.replication_factor.min(brokers.len());
         for _ in 0..count {
-            let first = topic.partitions.len() % self.nodes.0.len();
-            let replicas: Vec<_> = brokers.clone().skip(first).take(copies).collect();
+            let first = topic.partitions.len() % brokers.len();
+            let replicas: Vec<_> =
+                brokers.iter().copied().cycle().skip(first).take(copies).collect();
             let leader = replicas.iter().copied().find(|&replica| self.nodes.is_running(replica));
             let log = Log::new();
             topic.partitions.push(Replicated { replicas, leader, epoch: 0, offline: false, log });
         }
         self.metadata_version += 1;
+    }
+
+    /// Gives a removed broker's replicas to brokers that lack them, or drops them if none does.
+    pub(crate) fn reassign_from(&mut self, removed: i32) {
+        for Replicated { replicas, .. } in self.topics.partitions_mut() {
+            let Some(index) = replicas.iter().position(|&id| id == removed) else { continue };
+            let spare = self.nodes.members().filter(|node| !replicas.contains(&node.id));
+            match spare.min_by_key(|node| !node.is_running()) {
+                Some(node) => replicas[index] = node.id,
+                None => replicas.retain(|&id| id != removed),
+            }
+        }
     }
 
     /// Finds a running broker for each partition and group that lacks one.

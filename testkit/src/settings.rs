@@ -13,9 +13,9 @@ pub enum Release {
     V2_1,
     /// Topic ids in metadata, but not in fetches.
     V2_8,
-    /// Everything but KIP-848 groups.
+    /// Topic ids in fetches, but not in commits. No KIP-848 groups.
     V3_9,
-    /// A KIP-848 commit needs the member's exact epoch.
+    /// Topic ids in commits. A KIP-848 commit needs the member's exact epoch.
     V4_2,
     /// A KIP-848 commit may carry an older epoch, for partitions held since then.
     #[default]
@@ -53,6 +53,7 @@ impl Release {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    pub(crate) cluster_id: String,
     pub(crate) racks: Vec<Option<String>>,
     pub(crate) replication_factor: usize,
     pub(crate) release: Release,
@@ -62,6 +63,7 @@ pub(crate) struct Settings {
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) consumer_heartbeat_interval: Duration,
     pub(crate) consumer_session_timeout: Duration,
+    pub(crate) offsets_retention: Option<Duration>,
     pub(crate) request_log_len: usize,
 }
 
@@ -69,7 +71,7 @@ impl Settings {
     /// What the brokers advertise. A cap below our oldest version leaves a range that no client of
     /// ours can use, as an older broker's would be.
     pub(crate) fn versions(&self, key: ApiKey) -> Option<RangeInclusive<i16>> {
-        let (min, max) = key.versions().into_inner();
+        let (min, max) = key.all_versions().into_inner();
         let cap = self.max_versions.get(&key).copied().unwrap_or(max);
         let max = max.min(cap).min(self.release.max_version(key)?);
         (max >= 0).then_some(min.min(max)..=max)

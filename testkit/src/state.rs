@@ -32,6 +32,16 @@ pub(crate) struct State {
     alarm: Option<Instant>,
 }
 
+impl State {
+    fn next_deadline(&self, settings: &Settings) -> Option<Instant> {
+        self.groups.next_deadline(settings.offsets_retention)
+    }
+
+    fn expire(&mut self, now: Instant, settings: &Settings) {
+        self.groups.expire(now, settings.offsets_retention);
+    }
+}
+
 // `Notify` wakes in a fixed order. `watch` picks at random, which would make runs differ.
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
@@ -71,7 +81,7 @@ impl Shared {
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
-        let deadline = state.groups.next_deadline();
+        let deadline = state.next_deadline(&self.settings);
         if deadline.is_some_and(|deadline| state.alarm.is_none_or(|alarm| deadline < alarm)) {
             state.alarm = deadline;
             self.alarm_moved.notify_one();
@@ -93,8 +103,8 @@ impl Shared {
         crate::START_TIMESTAMP + self.started.elapsed().as_millis() as i64
     }
 
-    /// The one timer of all groups.
-    pub(crate) async fn expire_members(self: Arc<Self>) {
+    /// The cluster's one timer, which ends whatever has run out of time.
+    pub(crate) async fn run_timer(self: Arc<Self>) {
         loop {
             let Some(alarm) = self.state().alarm else {
                 self.alarm_moved.notified().await;
@@ -104,8 +114,8 @@ impl Shared {
                 biased;
                 () = self.alarm_moved.notified() => {}
                 () = sleep_until(alarm) => self.update(|state| {
-                    state.groups.expire(Instant::now());
-                    state.alarm = state.groups.next_deadline();
+                    state.expire(Instant::now(), &self.settings);
+                    state.alarm = state.next_deadline(&self.settings);
                 }),
             }
         }

@@ -88,6 +88,24 @@ impl Topics {
         self.names.get(&id).map(String::as_str)
     }
 
+    /// The topic that a request means. Versions with topic ids go by the id alone.
+    pub(crate) fn resolve(
+        &self,
+        name: &str,
+        id: TopicId,
+        by_id: bool,
+    ) -> Result<String, ErrorCode> {
+        let name = if by_id { self.name(id) } else { Some(name) };
+        name.map(str::to_owned).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+    }
+
+    /// Fills in the name of a topic that a request gives by id.
+    pub(crate) fn fill_name(&self, name: &mut String, id: TopicId) {
+        if let Some(known) = self.name(id) {
+            known.clone_into(name);
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Topic)> {
         self.by_name.iter().map(|(name, topic)| (name.as_str(), topic))
     }

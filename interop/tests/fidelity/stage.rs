@@ -16,7 +16,19 @@ impl Stage {
     pub(crate) async fn new(partitions: i32) -> Self {
         static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
         let builder = Kafka::builder().property("group.consumer.migration.policy", "disabled");
-        let kafka = KAFKA.get_or_init(async || builder.start().await.unwrap()).await;
+        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
+    }
+
+    /// One partition, on a broker that keeps offsets for a minute.
+    pub(crate) async fn with_short_retention() -> Self {
+        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
+        let builder = Kafka::builder()
+            .property("offsets.retention.minutes", 1)
+            .property("offsets.retention.check.interval.ms", 1000);
+        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, 1).await
+    }
+
+    async fn on(kafka: &'static Kafka, partitions: i32) -> Self {
         let topic = kafka.topic("rule", partitions).await.unwrap();
         let stage = Self { kafka, topic, group: unique("rule") };
 

@@ -148,7 +148,7 @@ impl Fetch<'_> {
 
     fn nearer_replica(&self, state: &State, partition: &Replicated) -> Option<i32> {
         let is_near = |id: i32| {
-            let node = state.nodes.get(id).filter(|node| node.running);
+            let node = state.nodes.get(id).filter(|node| node.is_running());
             node.is_some_and(|node| node.rack.as_ref() == Some(&self.request.rack_id))
         };
         if partition.leader != Some(self.call.broker) || is_near(self.call.broker) {

@@ -18,7 +18,7 @@ impl Handler for MetadataRequest {
             return MetadataResponse { error_code, ..Default::default() };
         }
         let state = call.shared.state();
-        let topics = match &self.topics {
+        let topics = match self.topics.as_ref().filter(|it| call.version > 0 || !it.is_empty()) {
             Some(topics) => topics.iter().map(|topic| requested(&state, call, topic)).collect(),
             None => (state.topics.iter())
                 .filter(|(name, _)| !state.denied_topics.contains(*name))
@@ -34,7 +34,7 @@ impl Handler for MetadataRequest {
         });
         MetadataResponse {
             brokers: brokers.collect(),
-            cluster_id: Some("b3R0bGEtdGVzdGtpdC0wMQ".to_owned()),
+            cluster_id: Some(call.shared.settings.cluster_id.clone()),
             controller_id: call.broker,
             topics,
             ..Default::default()

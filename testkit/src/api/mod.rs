@@ -24,7 +24,7 @@ pub(crate) use self::api_versions::unsupported_api_versions;
 use crate::{
     coordinator::GroupState,
     state::{Shared, State},
-    topics::Replicated,
+    topics::{Replicated, Topics},
 };
 
 /// The `isolation_level` of a client that reads only committed records.
@@ -32,6 +32,9 @@ const READ_COMMITTED: i8 = 1;
 
 pub(crate) trait Handler: Request {
     fn handle(&self, call: &Call<'_>) -> impl Future<Output = Self::Response> + Send;
+
+    /// Adds names to topics that came by id, so that a test's hooks can go by name in any version.
+    fn fill_names(&mut self, _topics: &Topics) {}
 }
 
 /// The circumstances of one request.

@@ -7,7 +7,7 @@ use ottla_protocol::{
 };
 
 use super::{Call, Handler, code};
-use crate::{coordinator::GroupState, state::State};
+use crate::{coordinator::GroupState, state::State, topics::Topics};
 
 impl Handler for OffsetFetchRequest {
     async fn handle(&self, call: &Call<'_>) -> OffsetFetchResponse {
@@ -34,10 +34,16 @@ impl Handler for OffsetFetchRequest {
             });
         OffsetFetchResponse { topics, error_code, ..Default::default() }
     }
+
+    fn fill_names(&mut self, topics: &Topics) {
+        for topic in self.groups.iter_mut().flat_map(|group| group.topics.iter_mut().flatten()) {
+            topics.fill_name(&mut topic.name, topic.topic_id);
+        }
+    }
 }
 
 fn offsets(
-    State { groups, nodes, denied_topics, .. }: &mut State,
+    State { groups, nodes, topics: known, denied_topics, .. }: &mut State,
     call: &Call<'_>,
     asked: &OffsetFetchRequestGroup,
     require_stable: bool,
@@ -48,14 +54,16 @@ fn offsets(
     let group = groups.at(call.broker, &asked.group_id, nodes)?;
     group.admit_offset_fetch(asked.member_id.as_deref(), asked.member_epoch)?;
     let topics = asked.topics.clone().unwrap_or_else(|| {
-        let mut topics = committed_topics(group);
+        let mut topics = committed_topics(group, known);
         topics.retain(|topic| !denied_topics.contains(&topic.name));
+        topics.retain(|topic| call.version < 10 || !topic.topic_id.is_zero());
         topics
     });
-    let answer = |topic: &str, partition_index| {
-        let partition = TopicPartition::new(topic, partition_index);
+    let answer = |topic: &OffsetFetchRequestTopic, partition_index| {
         let found = call.check().and_then(|()| {
-            if denied_topics.contains(topic) {
+            let topic = known.resolve(&topic.name, topic.topic_id, call.version >= 10)?;
+            let partition = TopicPartition::new(topic.as_str(), partition_index);
+            if denied_topics.contains(&topic) {
                 Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
             } else if require_stable && group.is_pending(&partition) {
                 Err(ErrorCode::UNSTABLE_OFFSET_COMMIT)
@@ -73,12 +81,12 @@ fn offsets(
             ..Default::default()
         }
     };
-    let topics =
-        topics.into_iter().map(|OffsetFetchRequestTopic { name, partition_indexes, .. }| {
-            let partitions =
-                partition_indexes.into_iter().map(|index| answer(&name, index)).collect();
-            OffsetFetchResponseTopic { name, partitions, ..Default::default() }
-        });
+    let topics = topics.iter().map(|topic| OffsetFetchResponseTopic {
+        name: topic.name.clone(),
+        topic_id: topic.topic_id,
+        partitions: topic.partition_indexes.iter().map(|&index| answer(topic, index)).collect(),
+        ..Default::default()
+    });
     Ok(topics.collect())
 }
 
@@ -87,14 +95,16 @@ fn belongs_on_partitions(code: ErrorCode) -> bool {
         code,
         ErrorCode::UNSTABLE_OFFSET_COMMIT
             | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            | ErrorCode::UNKNOWN_TOPIC_ID
             | ErrorCode::TOPIC_AUTHORIZATION_FAILED
     )
 }
 
-fn committed_topics(group: &GroupState) -> Vec<OffsetFetchRequestTopic> {
+fn committed_topics(group: &GroupState, known: &Topics) -> Vec<OffsetFetchRequestTopic> {
     let partitions: Vec<_> = group.offsets.keys().collect();
     let topic = |run: &[&TopicPartition]| OffsetFetchRequestTopic {
         name: run[0].topic().to_owned(),
+        topic_id: known.get(run[0].topic()).map(|topic| topic.id).unwrap_or_default(),
         partition_indexes: run.iter().map(|partition| partition.partition()).collect(),
         ..Default::default()
     };

@@ -140,6 +140,10 @@ impl ConsumerGroup {
         self.epoch
     }
 
+    pub(crate) fn subscribed_topics(&self) -> BTreeSet<String> {
+        self.members.values().flat_map(Member::topics).cloned().collect()
+    }
+
     pub(crate) fn assignor(&self) -> ServerAssignor {
         most_voted(self.members.values().filter_map(|member| member.assignor)).unwrap_or_default()
     }

@@ -5,6 +5,7 @@ mod assignor;
 mod classic;
 mod consumer;
 mod reconcile;
+mod retention;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -205,22 +206,28 @@ impl Groups {
     }
 
     /// No clock runs for a group without a coordinator.
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+    pub(crate) fn next_deadline(&self, retention: Option<Duration>) -> Option<Instant> {
         let coordinated = self.0.values().filter(|group| group.coordinator.is_some());
-        let deadlines = coordinated.filter_map(|group| match &group.membership {
+        let members = coordinated.clone().filter_map(|group| match &group.membership {
             Membership::Absent => None,
             Membership::Classic(group) => group.next_deadline(),
             Membership::Consumer(group) => group.next_deadline(),
         });
-        deadlines.min()
+        let offsets = coordinated.filter_map(|group| {
+            group.offset_deadlines(retention?).map(|(_, deadline)| deadline).min()
+        });
+        members.chain(offsets).min()
     }
 
-    pub(crate) fn expire(&mut self, now: Instant) {
+    pub(crate) fn expire(&mut self, now: Instant, retention: Option<Duration>) {
         for group in self.0.values_mut().filter(|group| group.coordinator.is_some()) {
             match &mut group.membership {
                 Membership::Absent => {}
                 Membership::Classic(group) => group.expire(now),
                 Membership::Consumer(group) => group.expire(now),
+            }
+            if let Some(retention) = retention {
+                group.expire_offsets(now, retention);
             }
         }
     }

@@ -180,3 +180,32 @@ async fn a_join_that_does_not_reach_its_group_is_refused_without_the_member_id()
         (ErrorCode::GROUP_AUTHORIZATION_FAILED, "")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_classic_group_keeps_its_offsets_for_the_retention_from_then() {
+    let cluster = Cluster::builder().offsets_retention(Duration::from_secs(60)).start();
+    cluster.create_topic("t", 1);
+    let (group, mut a) = (cluster.group("g"), classic(&cluster).await);
+    a.join().await;
+    a.sync(&[]).await;
+    group.set_committed("t", 0, 5);
+    let start = Instant::now();
+    cluster.wait_until(|| group.committed("t", 0).is_none()).await;
+    assert_eq!(start.elapsed().as_secs(), 50 + 60, "its session, and then the retention");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_commit_by_id_misses_a_recreated_topic_and_hooks_see_its_name() {
+    let cluster = cluster(1);
+    let mut client = connect(&cluster, 0).await;
+    let mut request = commit("g", ("", -1), "", 0);
+    request.topics[0].topic_id = cluster.topic_id("t").unwrap();
+    let mut hold = cluster.on::<OffsetCommitRequest>().hold();
+    client.start_in(10, &request).await;
+    assert_eq!(hold.arrived().await.topics[0].name, "t");
+    cluster.recreate_topic("t", 1);
+    hold.release();
+    let response = client.finish::<OffsetCommitRequest>().await;
+    assert_eq!(response.topics[0].partitions[0].error_code, ErrorCode::UNKNOWN_TOPIC_ID);
+    assert_eq!(cluster.group("g").committed("t", 0), None);
+}

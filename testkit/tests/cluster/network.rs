@@ -109,3 +109,36 @@ fn equal_runs_answer_in_the_same_order() {
     };
     assert_eq!(run(), run());
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_cluster_can_take_over_an_address() {
+    let (ours, theirs) = (cluster(1), Cluster::builder().cluster_id("theirs").start());
+    let cluster_id = async |address: String| {
+        let mut client = dial(&ours.all_links(), &address).await?;
+        std::io::Result::Ok(client.send(&MetadataRequest::default()).await.cluster_id.unwrap())
+    };
+    let mut old = connect(&ours, 0).await;
+    ours.broker(0).give_address_to(&theirs.broker(0));
+    assert!(is_closed(&mut old).await);
+    assert_eq!(cluster_id(ours.bootstrap_servers()).await.unwrap(), "theirs");
+    assert_eq!(cluster_id(ours.load_balancer()).await.unwrap(), "theirs");
+    drop(theirs);
+    assert!(cluster_id(ours.bootstrap_servers()).await.is_err());
+    ours.broker(0).start();
+    assert_ne!(cluster_id(ours.bootstrap_servers()).await.unwrap(), "theirs");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_broker_leaves_no_trace_in_metadata() {
+    let cluster = Cluster::builder().brokers(3).replication_factor(1).start();
+    cluster.create_topic("t", 3);
+    cluster.broker(1).remove();
+    cluster.add_partitions("t", 3);
+    let all = MetadataRequest { topics: None, ..Default::default() };
+    let metadata = connect(&cluster, 0).await.send(&all).await;
+    assert_eq!((metadata.brokers.len(), cluster.brokers().len()), (2, 2));
+    for partition in &metadata.topics[0].partitions {
+        assert!([0, 2].contains(&partition.leader_id));
+        assert_eq!(partition.replica_nodes, [partition.leader_id]);
+    }
+}

@@ -1,8 +1,8 @@
 //! The testkit as the place where [`rules`](crate::rules) are played, and ways into a cluster.
 
-use std::io;
+use std::{io, time::Duration};
 
-use ottla_testkit::{Cluster, Link};
+use ottla_testkit::{Cluster, ClusterBuilder, Link};
 
 use crate::client::Client;
 
@@ -14,8 +14,17 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) async fn new(partitions: i32) -> Self {
+        Self::on(Cluster::builder(), partitions)
+    }
+
+    /// One partition, on a broker that keeps offsets for a minute.
+    pub(crate) async fn with_short_retention() -> Self {
+        Self::on(Cluster::builder().offsets_retention(Duration::from_secs(60)), 1)
+    }
+
+    fn on(builder: ClusterBuilder, partitions: i32) -> Self {
         tokio::time::pause();
-        let cluster = Cluster::new();
+        let cluster = builder.start();
         cluster.create_topic("t", partitions);
         Self { cluster, topic: "t".into(), group: "g".into() }
     }

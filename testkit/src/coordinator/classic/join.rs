@@ -187,6 +187,7 @@ impl ClassicGroup {
             return;
         }
         self.roster.generation += 1;
+        self.roster.formed = Some(Instant::now());
         self.roster.protocol = self.vote();
         if self.roster.members.is_empty() {
             self.phase = Phase::Empty;

@@ -2,7 +2,10 @@
 
 mod join;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use ottla_protocol::{
@@ -62,6 +65,8 @@ struct Roster {
     protocol: Option<String>,
     leader: Option<String>,
     members: BTreeMap<String, Member>,
+    /// When the last rebalance ended.
+    formed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -96,6 +101,25 @@ impl ClassicGroup {
 
     pub(crate) fn protocol(&self) -> Option<&str> {
         self.roster.protocol.as_deref()
+    }
+
+    /// When the last member left, if there has been one and there is none now.
+    pub(crate) fn empty_since(&self) -> Option<Instant> {
+        self.roster.formed.filter(|_| self.is_empty())
+    }
+
+    /// Unknown during a rebalance, or if the members are not consumers.
+    pub(crate) fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        let is_known =
+            self.phase == Phase::Stable && self.roster.protocol_type.as_deref() == Some("consumer");
+        if !is_known {
+            return self.is_empty().then(BTreeSet::new);
+        }
+        let mut topics = BTreeSet::new();
+        for member in self.roster.members.values() {
+            topics.extend(Subscription::decode(member.metadata(self.protocol()?)?).ok()?.topics);
+        }
+        Some(topics)
     }
 
     pub(crate) fn describe(&self) -> Vec<crate::Member> {

@@ -5,3 +5,4 @@ pub(crate) mod classic;
 pub(crate) mod consumer;
 mod fetch;
 mod lookups;
+mod offsets;
