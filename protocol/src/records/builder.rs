@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use super::Compression;
 use super::batch::{PREFIX_LEN, V2_HEADER_LEN, at, attribute};
+use super::codec::Compressor;
 use super::cursor::{put_field, put_varint};
 use super::record::NO_TIMESTAMP;
 
@@ -251,7 +252,7 @@ impl BatchBuilder {
         batch.put_i16(self.producer.1);
         batch.put_i32(if has_sequence { 0 } else { -1 });
         batch.put_i32(count);
-        compression.compress(&self.records, &mut batch)?;
+        Compressor::new(compression).compress(&self.records, &mut batch)?;
 
         let length = i32::try_from(batch.len() - PREFIX_LEN).map_err(|_| BuildError::TooLarge)?;
         (&mut batch[at::LENGTH..]).put_i32(length);

@@ -82,6 +82,18 @@ fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
     None
 }
 
+#[inline]
+pub(super) fn varint_len(value: i64) -> usize {
+    let raw = (value << 1 ^ value >> 63).cast_unsigned();
+    (raw | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+pub(super) fn field_len(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |bytes| varint_len(bytes.len() as i64) + bytes.len())
+}
+
+#[inline]
 pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
     let mut raw = (value << 1 ^ value >> 63).cast_unsigned();
     while raw >= 0x80 {
@@ -91,6 +103,7 @@ pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
     out.push(raw as u8);
 }
 
+#[inline]
 pub(super) fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());

@@ -23,6 +23,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A producer fills a [`BatchWriter`], and gives the result to a [`BatchEncoder`] each time that it
+//! sends it.
+//!
 //! All three formats are read: v2, and the v0 and v1 message sets that remain in segments written
 //! before Kafka 0.11. Each codec is a Cargo feature: `gzip`, `snappy`, `lz4` and `zstd`.
 
@@ -35,12 +38,14 @@ mod codec;
 mod cursor;
 mod decoder;
 mod draft;
+mod encoder;
 mod error;
 mod index;
 mod legacy;
 mod reader;
 mod record;
 mod v2;
+mod writer;
 
 pub use batch::{BatchHeader, Batches};
 pub use block::{RecordBlock, RecordIter};
@@ -48,6 +53,8 @@ pub use buffer::BufferPool;
 pub use builder::{BatchBuilder, BuildError, Marker, NewRecord};
 pub use codec::Compression;
 pub use decoder::Decoder;
+pub use encoder::{BatchEncoder, Sequence};
 pub use error::{BatchError, BatchErrorKind};
 pub use reader::LogReader;
 pub use record::{Header, Headers, RecordView, TimestampType};
+pub use writer::{BatchWriter, RecordFields, UnsentBatch};

@@ -14,5 +14,6 @@ mod fixtures;
 #[cfg(feature = "gzip")]
 mod legacy;
 mod log_shapes;
+mod producing;
 mod support;
 mod transactions;

@@ -80,8 +80,9 @@ fn skip_header(input: &[u8]) -> Option<&[u8]> {
     if flags & HEADER_CRC != 0 { rest.get(2..) } else { Some(rest) }
 }
 
-pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+pub(super) fn compress(input: &[u8], level: Option<i32>, out: &mut Vec<u8>) -> io::Result<()> {
+    let level = level.map(|level| flate2::Compression::new(level.clamp(0, 9).cast_unsigned()));
+    let mut encoder = flate2::write::GzEncoder::new(out, level.unwrap_or_default());
     encoder.write_all(input)?;
     encoder.try_finish()
 }

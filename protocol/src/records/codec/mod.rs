@@ -46,37 +46,11 @@ impl Compression {
         self as u8
     }
 
-    /// Appends the compressed form of `input` to `out`.
-    pub(super) fn compress(self, input: &[u8], out: &mut Vec<u8>) -> Result<(), BuildError> {
-        let compress: Option<Compress> = match self {
-            Self::None => Some(|input, out| std::io::Write::write_all(out, input)),
-            #[cfg(feature = "gzip")]
-            Self::Gzip => Some(gzip::compress),
-            #[cfg(feature = "snappy")]
-            Self::Snappy => Some(snappy::compress),
-            #[cfg(feature = "lz4")]
-            Self::Lz4 => Some(lz4::compress),
-            #[cfg(feature = "zstd")]
-            Self::Zstd => Some(zstd::compress),
-            #[cfg(not(all(
-                feature = "gzip",
-                feature = "snappy",
-                feature = "lz4",
-                feature = "zstd"
-            )))]
-            _ => None,
-        };
-        compress.ok_or(BuildError::CodecDisabled(self))?(input, out)
-            .map_err(|error| BuildError::Compression(error.to_string()))
-    }
-
     #[cold]
     fn invalid(self, reason: impl fmt::Display) -> Cause {
         Cause::Decompression { codec: self, reason: reason.to_string().into() }
     }
 }
-
-type Compress = fn(&[u8], &mut Vec<u8>) -> std::io::Result<()>;
 
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -126,5 +100,48 @@ impl Codecs {
             )))]
             disabled => Err(Cause::CodecDisabled(disabled)),
         }
+    }
+}
+
+/// A codec at a level, with the context that it keeps from one batch to the next.
+pub(super) struct Compressor {
+    pub(super) codec: Compression,
+    /// `None` is the codec's default.
+    pub(super) level: Option<i32>,
+    #[cfg(feature = "zstd")]
+    zstd: Option<zstd::Compressor>,
+}
+
+impl Compressor {
+    pub(super) fn new(codec: Compression) -> Self {
+        Self {
+            codec,
+            level: None,
+            #[cfg(feature = "zstd")]
+            zstd: None,
+        }
+    }
+
+    /// Appends the compressed form of `input` to `out`.
+    pub(super) fn compress(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(), BuildError> {
+        let outcome = match self.codec {
+            Compression::None => std::io::Write::write_all(out, input),
+            #[cfg(feature = "gzip")]
+            Compression::Gzip => gzip::compress(input, self.level, out),
+            #[cfg(feature = "snappy")]
+            Compression::Snappy => snappy::compress(input, out),
+            #[cfg(feature = "lz4")]
+            Compression::Lz4 => lz4::compress(input, out),
+            #[cfg(feature = "zstd")]
+            Compression::Zstd => self.zstd.get_or_insert_default().compress(input, self.level, out),
+            #[cfg(not(all(
+                feature = "gzip",
+                feature = "snappy",
+                feature = "lz4",
+                feature = "zstd"
+            )))]
+            disabled => return Err(BuildError::CodecDisabled(disabled)),
+        };
+        outcome.map_err(|error| BuildError::Compression(error.to_string()))
     }
 }

@@ -4,7 +4,7 @@
 use std::io;
 
 use zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall;
-use zstd_safe::{DCtx, get_error_name};
+use zstd_safe::{CCtx, DCtx, get_error_name};
 
 use super::{Cause, Compression::Zstd, Sink};
 
@@ -32,10 +32,24 @@ impl Context {
     }
 }
 
-pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut frame = Vec::with_capacity(zstd_safe::compress_bound(input.len()));
-    zstd_safe::compress(&mut frame, input, zstd_safe::CLEVEL_DEFAULT)
-        .map_err(|code| io::Error::other(get_error_name(code)))?;
-    out.extend_from_slice(&frame);
-    Ok(())
+#[derive(Default)]
+pub(super) struct Compressor {
+    context: CCtx<'static>,
+    frame: Vec<u8>,
+}
+
+impl Compressor {
+    pub(super) fn compress(
+        &mut self,
+        input: &[u8],
+        level: Option<i32>,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        self.frame.clear();
+        self.frame.reserve(zstd_safe::compress_bound(input.len()));
+        (self.context.compress(&mut self.frame, input, level.unwrap_or(zstd_safe::CLEVEL_DEFAULT)))
+            .map_err(|code| io::Error::other(get_error_name(code)))?;
+        out.extend_from_slice(&self.frame);
+        Ok(())
+    }
 }
