@@ -5,6 +5,7 @@
 use std::any::Any;
 
 use futures_core::future::BoxFuture;
+use ottla_client::unwind;
 use tokio::time::Instant;
 
 use crate::{
@@ -14,7 +15,6 @@ use crate::{
     rebalance::{Rebalance, RebalanceCallback, RebalanceEvent},
     shared::Shared,
     state::Notice,
-    unwind,
 };
 
 /// A [`RebalanceCallback`] of any type.

@@ -8,11 +8,11 @@ use std::{
 };
 
 use ottla_assignor::{Partitions, RebalanceProtocol};
+use ottla_client::offset_requests::{EARLIEST, LATEST};
 use ottla_protocol::TopicPartition;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    brokers::{EARLIEST, LATEST},
     config::GroupProtocol,
     error::Error,
     lookup::Lookups,

@@ -58,14 +58,10 @@
 //! `keystores` adds JKS, PKCS#12 and encrypted keys, and `metrics` reports through that facade.
 
 mod ack;
-mod address;
 mod brokers;
 mod callbacks;
-mod cluster;
 mod config;
-mod connector;
 mod consumer;
-mod coordinator;
 mod error;
 mod fetch;
 mod finished;
@@ -73,35 +69,39 @@ mod group;
 mod handle;
 mod listener;
 mod lookup;
-mod net;
 mod offset;
 mod processor;
-mod reaction;
 mod rebalance;
 mod records;
 mod shared;
 mod state;
 mod stats;
 mod tasks;
-mod unwind;
 mod wire;
 
 pub use ack::{Ack, TrackedRecords};
 pub use config::{
-    ConsumerConfig, GroupProtocol, IsolationLevel, OAuthToken, OffsetReset, SaslMechanism,
-    SecurityProtocol, TlsVersion, TokenProvider,
+    ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
+    TlsVersion,
 };
-pub use connector::Connector;
 pub use consumer::{Consumer, RecordStream};
-pub use error::{BoxError, CallbackKind, Cause, CommitFailure, Error};
+pub use error::{CallbackKind, CommitFailure, Error};
 pub use handle::ConsumerHandle;
 pub use listener::RebalanceListener;
-pub use offset::{CommitOffset, PartitionStart, TimedOffset};
+pub use offset::PartitionStart;
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;
 pub use ottla_assignor::{
     Assignor, CooperativeStickyAssignor, Partitions, RangeAssignor, RebalanceProtocol,
     RoundRobinAssignor,
+};
+/// The version of rustls that [`ConsumerConfig::rustls_config`] takes.
+#[cfg(feature = "tls")]
+pub use ottla_client::rustls;
+#[doc(inline)]
+pub use ottla_client::{
+    BoxError, Cause, ClientConfig, CommitOffset, ConfigError, Connector, GroupMetadata, OAuthToken,
+    TimedOffset, TokenProvider,
 };
 /// The commit queue, with its error and iterator types.
 pub use ottla_commit_queue as commit_queue;
@@ -113,7 +113,4 @@ pub use ottla_protocol::{
 pub use processor::{Attempt, Order, Processor};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent};
 pub use records::{OwnedRecord, PartitionRecords, Record, RecordIter, Records};
-/// The version of rustls that [`ConsumerConfig::rustls_config`] takes.
-#[cfg(feature = "tls")]
-pub use rustls;
-pub use stats::{GroupMetadata, GroupState, PartitionStats, Stats};
+pub use stats::{GroupState, PartitionStats, Stats};

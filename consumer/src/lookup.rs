@@ -6,6 +6,10 @@ use std::{
 };
 
 use ottla_assignor::Partitions;
+use ottla_client::{
+    metadata::{NodeId, confirm_missing},
+    offset_requests::Query,
+};
 use ottla_protocol::TopicPartition;
 use tokio::{
     runtime,
@@ -14,11 +18,9 @@ use tokio::{
 };
 
 use crate::{
-    brokers::{Brokers, Query},
-    cluster::{NodeId, believe},
-    error::{Cause, Error},
+    brokers::Brokers,
+    error::{Cause, Error, Failure},
     offset::{CommitOffset, TimedOffset},
-    reaction::Setback,
     shared::Shared,
     wire::check_topic,
 };
@@ -74,7 +76,7 @@ impl Lookups {
     }
 
     /// Runs the attempts on a task, which ends when the caller is cancelled.
-    async fn retry<T: Send + 'static, F: Future<Output = Result<T, Setback>> + Send>(
+    async fn retry<T: Send + 'static, F: Future<Output = Result<T, Failure>> + Send>(
         &self,
         call: &'static str,
         attempt: impl Fn(Arc<Brokers>) -> F + Send + Sync + 'static,
@@ -87,8 +89,8 @@ impl Lookups {
             let attempts = async {
                 loop {
                     match attempt(Arc::clone(&brokers)).await {
-                        Err(Setback::Passing(error)) => cause = Some(error),
-                        outcome => return outcome.map_err(Setback::into_error),
+                        Err(Failure::Retriable(error)) => cause = Some(error),
+                        outcome => return outcome.map_err(Failure::into_error),
                     }
                     sleep(backoff.next()).await;
                 }
@@ -112,7 +114,7 @@ impl Lookups {
 async fn committed(
     brokers: Arc<Brokers>,
     names: Partitions,
-) -> Result<BTreeMap<TopicPartition, CommitOffset>, Setback> {
+) -> Result<BTreeMap<TopicPartition, CommitOffset>, Failure> {
     let mut offsets = BTreeMap::new();
     if !names.is_empty() {
         let commits = brokers.shared.lock().after_commits(&names);
@@ -130,13 +132,13 @@ async fn list_offsets(
     brokers: Arc<Brokers>,
     timestamps: BTreeMap<TopicPartition, i64>,
     since: Instant,
-) -> Result<BTreeMap<TopicPartition, TimedOffset>, Setback> {
+) -> Result<BTreeMap<TopicPartition, TimedOffset>, Failure> {
     let shared = &brokers.shared;
     let locate = || {
         let state = shared.lock();
         let mut queries = BTreeMap::<NodeId, Vec<_>>::new();
         for (name, &what) in &timestamps {
-            let (node, leader) = state.cluster.locate(name)?;
+            let (node, leader) = state.metadata.locate(name)?;
             let query = Query { name: name.clone(), leader_epoch: leader.epoch, what };
             queries.entry(node).or_default().push(query);
         }
@@ -146,7 +148,7 @@ async fn list_offsets(
         Ok(queries) => queries,
         Err(_) => {
             shared.refresh_metadata().await;
-            locate().map_err(|setback| believe(setback, since, Instant::now()))?
+            locate().map_err(|failure| confirm_missing(failure, since, Instant::now()).convert())?
         }
     };
 
@@ -157,7 +159,7 @@ async fn list_offsets(
             let answers = brokers.list_offsets(node, &queries).await?;
             let found =
                 queries.into_iter().map(|query| Ok((answers.get(&query.name)?, query.name)));
-            found.collect::<Result<Vec<_>, Setback>>()
+            found.collect::<Result<Vec<_>, Failure>>()
         });
     }
     let mut offsets = BTreeMap::new();
@@ -168,13 +170,13 @@ async fn list_offsets(
     Ok(offsets)
 }
 
-async fn partitions_for(brokers: Arc<Brokers>, name: Arc<str>) -> Result<Partitions, Setback> {
+async fn partitions_for(brokers: Arc<Brokers>, name: Arc<str>) -> Result<Partitions, Failure> {
     brokers.shared.refresh_metadata().await;
-    let topic = brokers.shared.lock().cluster.topics.get(&name).cloned().unwrap_or_default();
-    match topic.setback(&name) {
-        Some(setback) => Err(setback),
+    let topic = brokers.shared.lock().metadata.topic(&name).cloned().unwrap_or_default();
+    match topic.failure(&name) {
+        Some(failure) => Err(failure.convert()),
         None => {
-            Ok(topic.partitions.keys().map(|n| TopicPartition::new(name.clone(), *n)).collect())
+            Ok(topic.partitions().keys().map(|n| TopicPartition::new(name.clone(), *n)).collect())
         }
     }
 }

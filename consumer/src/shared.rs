@@ -6,6 +6,11 @@ use std::{
     time::Duration,
 };
 
+use ottla_client::{
+    coordinator::{self, CoordinatorKey},
+    metadata::{self, Metadata, MetadataStore, RefreshId, Refreshed, Wanted},
+    net::Dialer,
+};
 use ottla_protocol::records::Decoder;
 use tokio::{
     sync::Notify,
@@ -15,8 +20,7 @@ use tokio::{
 use crate::{
     config::Settings,
     error::{Cause, Error},
-    net::Dialer,
-    state::{State, Wake},
+    state::{Source, State, Wake},
     stats::Stats,
 };
 
@@ -42,7 +46,7 @@ impl Shared {
     pub(crate) fn new(settings: Settings) -> Result<Arc<Self>, Error> {
         let settings = Arc::new(settings);
         Ok(Arc::new(Self {
-            dialer: Dialer::new(Arc::clone(&settings))?,
+            dialer: Dialer::new(Arc::new((**settings).clone()))?,
             signals: Signals::default(),
             state: Mutex::new(State::new(Arc::clone(&settings), Instant::now())),
             settings,
@@ -82,21 +86,24 @@ impl Shared {
     /// Waits for the answer to a metadata request that is sent after this call.
     pub(crate) async fn refresh_metadata(&self) {
         let id = self.lock().request_refresh_now();
-        self.until(|state| state.has_refreshed(id).then_some(())).await;
+        self.until(|state| state.metadata.has_refreshed(id).then_some(())).await;
     }
 
     /// Keeps `topics` in the metadata for as long as the result lives.
     pub(crate) fn follow_topics(self: &Arc<Self>, topics: Vec<String>) -> Interest {
-        let mut state = self.lock();
-        topics.iter().for_each(|topic| state.add_interest(topic));
-        Interest { shared: Arc::clone(self), topics }
+        Interest::new(self, topics)
+    }
+
+    /// A new connection that follows the group's coordinator.
+    pub(crate) fn coordinator(self: &Arc<Self>, purpose: &'static str) -> Coordinator {
+        Coordinator::new(self, CoordinatorKey::Group(self.settings.group()), purpose)
     }
 
     pub(crate) fn decoder(&self) -> Decoder {
         Decoder::new()
             .check_crcs(self.settings.check_crcs)
             .max_decompressed_bytes(self.settings.max_decompressed_bytes)
-            .buffer_pool(self.dialer.pool())
+            .buffer_pool(self.dialer.buffers())
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -118,15 +125,37 @@ impl Shared {
     }
 }
 
-pub(crate) struct Interest {
-    shared: Arc<Shared>,
-    pub(crate) topics: Vec<String>,
-}
+pub(crate) type Coordinator = coordinator::Coordinator<Shared>;
+pub(crate) type Interest = metadata::Interest<Shared>;
 
-impl Drop for Interest {
-    fn drop(&mut self) {
-        let mut state = self.shared.lock();
-        self.topics.iter().for_each(|topic| state.remove_interest(topic));
+impl MetadataStore for Shared {
+    type Error = Error;
+
+    fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    fn with_metadata<T>(&self, visit: impl FnOnce(&mut Metadata) -> T) -> T {
+        visit(&mut self.lock().metadata)
+    }
+
+    async fn until_metadata<T: Send>(
+        &self,
+        mut check: impl FnMut(&Metadata) -> Option<T> + Send,
+    ) -> T {
+        self.until(|state| check(&state.metadata)).await
+    }
+
+    fn begin_refresh(&self) -> (RefreshId, Wanted) {
+        self.lock().begin_refresh()
+    }
+
+    fn finish_refresh(&self, refreshed: Refreshed) {
+        self.lock().finish_refresh(refreshed);
+    }
+
+    fn refresh_failed(&self, failure: ottla_client::Failure) {
+        self.lock().raise(Source::Metadata, failure.convert(), Instant::now());
     }
 }
 
@@ -156,6 +185,7 @@ impl Drop for Locked<'_> {
     #[inline]
     fn drop(&mut self) {
         self.waker.wake = std::mem::take(&mut self.state.wake);
+        self.waker.wake.control |= self.state.metadata.take_wake();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub(crate) use ottla_client::GroupMetadata;
 use ottla_protocol::TopicPartition;
 
 /// Where a consumer stands with its group.
@@ -94,38 +95,5 @@ impl PartitionStats {
     #[doc(alias = "currentLag")]
     pub fn lag(&self) -> Option<u64> {
         Some(self.end_offset?.saturating_sub(self.position?).try_into().unwrap_or(0))
-    }
-}
-
-/// How the group knows this member, for a transactional producer to commit offsets in its name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(alias = "ConsumerGroupMetadata")]
-pub struct GroupMetadata {
-    pub(crate) group_id: String,
-    pub(crate) member_id: String,
-    pub(crate) generation: i32,
-    pub(crate) instance_id: Option<String>,
-}
-
-impl GroupMetadata {
-    /// The `group.id`.
-    pub fn group_id(&self) -> &str {
-        &self.group_id
-    }
-
-    /// The member's id, which is empty for a consumer that assigns its own partitions.
-    pub fn member_id(&self) -> &str {
-        &self.member_id
-    }
-
-    /// The generation or member epoch, which is -1 for a consumer that assigns its own partitions.
-    #[doc(alias = "generationId", alias = "member_epoch")]
-    pub fn generation(&self) -> i32 {
-        self.generation
-    }
-
-    /// The `group.instance.id` of a static member.
-    pub fn instance_id(&self) -> Option<&str> {
-        self.instance_id.as_deref()
     }
 }

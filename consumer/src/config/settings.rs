@@ -1,144 +1,44 @@
-//! The table of settings. A row gives a field, its default, its builder method and its names.
+//! The consumer's own settings. A row gives a field, its default, its builder method and its names.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use ottla_assignor::Assignor;
+use ottla_client::config::row::ms;
 
 use super::{
-    ConsumerConfig, GroupProtocol, IsolationLevel, Jaas, OffsetReset, SaslMechanism, Secret,
-    SecurityProtocol, TlsVersion,
-    choices::{HostnameCheck, Recovery},
-    jaas::Extensions,
-    servers,
-    token::DynTokenProvider,
-    value::{self, Form, Value},
+    Assignors, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
+    TlsVersion,
 };
-use crate::{address::BrokerAddress, connector::DynConnector};
-
-pub(super) const BOOTSTRAP_SERVERS: &str = "bootstrap.servers";
-pub(super) const ASSIGNORS: &str = "partition.assignment.strategy";
+use crate::Error;
 
 const MIB: usize = 1 << 20;
 
-/// A setting as text sees it.
-pub(super) struct Setting {
-    pub(super) key: &'static str,
-    pub(super) aliases: &'static [&'static str],
-    /// The builder method, which the manual must name.
-    #[cfg(test)]
-    pub(super) method: &'static str,
-    pub(super) form: Form,
-    pub(super) set: fn(&mut Settings, &str) -> Result<(), String>,
-    pub(super) show: fn(&Settings) -> Option<String>,
-}
-
-impl Setting {
-    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
-        std::iter::once(self.key).chain(self.aliases.iter().copied())
+ottla_client::config! {
+    /// The settings of a consumer.
+    ///
+    /// Each has a typed method, and can also be given under its Java or librdkafka name: with
+    /// [`set`](Self::set), [from pairs](Self::from_pairs) or [from a file](Self::from_file). A bad
+    /// value given to a typed method, and settings that contradict each other, are reported when the
+    /// consumer connects. `Debug` shows no secret.
+    ///
+    /// ```
+    /// use ottla_consumer::{ConsumerConfig, OffsetReset};
+    ///
+    /// let mut config = ConsumerConfig::new("kafka-1:9092,kafka-2:9092")
+    ///     .group_id("billing")
+    ///     .auto_offset_reset(OffsetReset::Earliest);
+    /// config.set("max.poll.records", "100")?;
+    ///
+    /// let typo = config.set("max.pol.records", "100").unwrap_err();
+    /// assert!(typo.to_string().contains("max.poll.records"));
+    /// # Ok::<(), ottla_consumer::Error>(())
+    /// ```
+    #[doc(alias = "Properties")]
+    pub struct ConsumerConfig(Settings), errors Error;
+    choices (SecurityProtocol, SaslMechanism, TlsVersion);
+    by_hand {
+        "partition.assignment.strategy" => assignors, method assignor: Assignors;
     }
-}
 
-pub(super) fn find(key: &str) -> Option<&'static Setting> {
-    TABLE.iter().find(|setting| setting.names().any(|name| name == key))
-}
-
-/// Rows read `"key" | "alias" => field(builder's argument): Type = default, at_least N;`.
-macro_rules! settings {
-    ($(
-        $(#[doc = $doc:literal])+
-        $key:literal $(| $alias:literal)* =>
-            $field:ident($argument:ty): $type:ty = $default:expr $(, at_least $least:literal)?;
-    )*) => {
-        /// What a consumer runs with. Outside this module, the values are valid and consistent.
-        #[derive(Clone)]
-        pub(crate) struct Settings {
-            pub(crate) bootstrap_servers: Vec<BrokerAddress>,
-            /// What prefixes such as `SASL_SSL://` in the list of servers say.
-            pub(super) bootstrap_protocols: Vec<SecurityProtocol>,
-            pub(crate) assignors: Vec<Arc<dyn Assignor>>,
-            pub(crate) connector: Option<DynConnector>,
-            pub(crate) token_provider: Option<DynTokenProvider>,
-            #[cfg(feature = "tls")]
-            pub(crate) rustls_config: Option<Arc<rustls::ClientConfig>>,
-            $(pub(crate) $field: $type,)*
-        }
-
-        impl Default for Settings {
-            fn default() -> Self {
-                Self {
-                    bootstrap_servers: Vec::new(),
-                    bootstrap_protocols: Vec::new(),
-                    assignors: value::default_assignors(),
-                    connector: None,
-                    token_provider: None,
-                    #[cfg(feature = "tls")]
-                    rustls_config: None,
-                    $($field: $default,)*
-                }
-            }
-        }
-
-        pub(super) static TABLE: &[Setting] = &[
-            Setting {
-                key: BOOTSTRAP_SERVERS,
-                aliases: &["metadata.broker.list"],
-                #[cfg(test)]
-                method: "bootstrap_servers",
-                form: Form::Token,
-                set: servers::set,
-                show: servers::show,
-            },
-            Setting {
-                key: ASSIGNORS,
-                aliases: &[],
-                #[cfg(test)]
-                method: "assignor",
-                form: Form::Token,
-                set: |settings, text| value::assignors(text).map(|list| settings.assignors = list),
-                show: |settings| value::join(settings.assignors.iter().map(|each| each.name())),
-            },
-            $(Setting {
-                key: $key,
-                aliases: &[$($alias),*],
-                #[cfg(test)]
-                method: stringify!($field),
-                form: <$type>::FORM,
-                set: |settings, text| {
-                    <$type as Value>::parse(text, 0 $(+ $least)?).map(|new| settings.$field = new)
-                },
-                show: |settings| settings.$field.show(),
-            },)*
-        ];
-
-        impl ConsumerConfig {
-            $(
-                #[doc = concat!("`", $key, "`:")]
-                $(#[doc = $doc])+
-                #[doc(alias = $key $(, alias = $alias)*)]
-                pub fn $field(mut self, value: $argument) -> Self {
-                    let accepted = <$type>::accept(value.into(), 0 $(+ $least)?);
-                    self.given.insert($key, accepted.map(|new| self.settings.$field = new));
-                    self
-                }
-            )*
-        }
-    };
-}
-
-impl Settings {
-    /// `group.id` as requests and errors carry it: empty if there is none.
-    pub(crate) fn group(&self) -> String {
-        self.group_id.clone().unwrap_or_default()
-    }
-}
-
-const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-settings! {
-    /// the name in brokers' logs and quotas. Default `ottla`.
-    "client.id" => client_id(impl Into<String>): String = "ottla".into();
     /// where this consumer runs, so that it can fetch from the nearest replica.
     "client.rack" => client_rack(impl Into<String>): Option<String> = None;
 
@@ -190,8 +90,6 @@ settings! {
     /// the most to ask for from one partition. A larger batch still arrives. Default 1 MiB.
     "max.partition.fetch.bytes" | "fetch.message.max.bytes" =>
         max_partition_fetch_bytes(usize): usize = MIB, at_least 1;
-    /// the largest response accepted. Default 100 MB, or what a larger fetch needs.
-    "receive.message.max.bytes" => max_response_bytes(usize): usize = 100_000_000, at_least 1000;
     /// the largest size that a batch may decompress to. Default 256 MiB.
     "batch.decompressed.max.bytes" =>
         max_decompressed_bytes(usize): usize = 256 * MIB, at_least 1;
@@ -203,112 +101,15 @@ settings! {
     "prefetch.max.bytes" => prefetch_max_bytes(usize): usize = 64 * MIB, at_least 1;
     /// how many tokio tasks decompress ahead of `poll`. Default 0: `poll` does it.
     "decode.tasks" => decode_tasks(usize): usize = 0;
-
-    /// whether asking for a missing topic may create it. Default off.
-    "allow.auto.create.topics" => allow_auto_create_topics(bool): bool = false;
     /// whether patterns pass over Kafka's internal topics. Default on.
     "exclude.internal.topics" => exclude_internal_topics(bool): bool = true;
-    /// how often metadata is refreshed when nothing prompts it. Default 5 min.
-    "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" =>
-        metadata_max_age(Duration): Duration = ms(300_000), at_least 1;
-    /// whether to go back to the bootstrap servers when every known broker is gone. Default on.
-    "metadata.recovery.strategy" => rebootstrap(bool): Recovery = Recovery(true);
-    /// how long without metadata before going back to the bootstrap servers. Default 5 min.
-    "metadata.recovery.rebootstrap.trigger.ms" =>
-        rebootstrap_trigger(Duration): Option<Duration> = Some(ms(300_000));
-
-    /// how long a broker has to answer, beyond any time it was asked to wait. Default 30 s.
-    "request.timeout.ms" | "socket.timeout.ms" =>
-        request_timeout(Duration): Duration = ms(30_000), at_least 1;
-    /// the deadline of a call such as `commit` or `position`, retries included. Default 60 s.
-    "default.api.timeout.ms" => api_timeout(Duration): Duration = ms(60_000), at_least 1;
     /// the deadline of `close`. Default 45 s.
     "close.timeout.ms" => close_timeout(Duration): Duration = ms(45_000);
-    /// how long a passing fault or an unfinished record may last before `poll` reports it, and how
-    /// often it does so again. Default 60 s.
-    "fault.report.interval.ms" =>
-        fault_report_interval(Duration): Duration = ms(60_000), at_least 1;
-    /// the first pause before a failed request is repeated. Default 100 ms.
-    "retry.backoff.ms" => retry_backoff(Duration): Duration = ms(100);
-    /// the longest pause before a failed request is repeated. Default 1 s.
-    "retry.backoff.max.ms" => retry_backoff_max(Duration): Duration = ms(1_000);
-    /// the first pause before connecting again. Default 50 ms.
-    "reconnect.backoff.ms" => reconnect_backoff(Duration): Duration = ms(50);
-    /// the longest pause before connecting again. Default 1 s.
-    "reconnect.backoff.max.ms" => reconnect_backoff_max(Duration): Duration = ms(1_000);
-    /// the time allowed to connect, TLS and login included. Default 10 s.
-    "socket.connection.setup.timeout.ms" =>
-        connection_setup_timeout(Duration): Duration = ms(10_000), at_least 1;
-    /// how long an unused connection stays open, or zero for no limit. Default 9 min.
-    "connections.max.idle.ms" =>
-        connection_max_idle(Duration): value::Limit<Duration> = value::Limit(Some(ms(540_000)));
-    /// the socket's receive buffer. Default 0: the system sizes it.
-    "receive.buffer.bytes" | "socket.receive.buffer.bytes" =>
-        receive_buffer_bytes(usize): value::Limit<usize> = value::Limit(None);
-    /// the socket's send buffer. Default 0: the system sizes it.
-    "send.buffer.bytes" | "socket.send.buffer.bytes" =>
-        send_buffer_bytes(usize): value::Limit<usize> = value::Limit(None);
-    /// makes jitter and other random choices repeatable, for tests. SCRAM's nonces never use it.
-    "random.seed" => random_seed(u64): Option<u64> = None;
-
-    /// whether connections use TLS, SASL, both or neither (default).
-    "security.protocol" =>
-        security_protocol(SecurityProtocol): SecurityProtocol = SecurityProtocol::Plaintext;
-    /// how to log in.
-    "sasl.mechanism" | "sasl.mechanisms" =>
-        sasl_mechanism(SaslMechanism): Option<SaslMechanism> = None;
-    /// the user, for PLAIN and SCRAM.
-    "sasl.username" => sasl_username(impl Into<String>): Option<String> = None;
-    /// the password, for PLAIN and SCRAM.
-    "sasl.password" => sasl_password(impl Into<String>): Option<Secret> = None;
-    /// Java's login line, from which the user, the password and any extensions are taken.
-    "sasl.jaas.config" => sasl_jaas_config(impl Into<String>): Option<Jaas> = None;
-    /// `name=value` pairs, separated by commas, to send with each OAUTHBEARER token.
-    "sasl.oauthbearer.extensions" =>
-        sasl_oauthbearer_extensions(impl Into<String>): Option<Extensions> = None;
-
-    /// a PEM file, or a directory of them, with the authorities to trust in place of the system's.
-    "ssl.ca.location" => ssl_ca_location(impl Into<PathBuf>): Option<PathBuf> = None;
-    /// the authorities to trust in place of the system's, as PEM text.
-    "ssl.ca.pem" | "ssl.truststore.certificates" =>
-        ssl_ca_pem(impl Into<String>): Option<Secret> = None;
-    /// a JKS, PKCS#12 or PEM file with the authorities to trust in place of the system's.
-    /// The first two need the `keystores` feature.
-    "ssl.truststore.location" =>
-        ssl_truststore_location(impl Into<PathBuf>): Option<PathBuf> = None;
-    /// the trust store's password.
-    "ssl.truststore.password" => ssl_truststore_password(impl Into<String>): Option<Secret> = None;
-    /// a PEM file with the client's certificate, followed by any intermediates.
-    "ssl.certificate.location" =>
-        ssl_certificate_location(impl Into<PathBuf>): Option<PathBuf> = None;
-    /// the client's certificate, followed by any intermediates, as PEM text.
-    "ssl.certificate.pem" | "ssl.keystore.certificate.chain" =>
-        ssl_certificate_pem(impl Into<String>): Option<Secret> = None;
-    /// a PEM file with the client's private key.
-    "ssl.key.location" => ssl_key_location(impl Into<PathBuf>): Option<PathBuf> = None;
-    /// the client's private key, as PEM text.
-    "ssl.key.pem" | "ssl.keystore.key" => ssl_key_pem(impl Into<String>): Option<Secret> = None;
-    /// the password of an encrypted private key.
-    "ssl.key.password" => ssl_key_password(impl Into<String>): Option<Secret> = None;
-    /// a JKS, PKCS#12 or PEM file with the client's private key and certificate chain.
-    /// The first two need the `keystores` feature.
-    "ssl.keystore.location" => ssl_keystore_location(impl Into<PathBuf>): Option<PathBuf> = None;
-    /// the key store's password.
-    "ssl.keystore.password" => ssl_keystore_password(impl Into<String>): Option<Secret> = None;
-    /// whether a broker's certificate must name the host that was dialled. Default on.
-    "ssl.endpoint.identification.algorithm" =>
-        ssl_verify_hostname(bool): HostnameCheck = HostnameCheck(true);
-    /// whether a broker's certificate is checked at all. Default on. With it off, anyone on the
-    /// path can pose as a broker.
-    "enable.ssl.certificate.verification" => ssl_verify_certificate(bool): bool = true;
-    /// the versions of TLS to offer. Default 1.2 and 1.3.
-    "ssl.enabled.protocols" => ssl_enabled_protocols(impl Into<Vec<TlsVersion>>): Vec<TlsVersion> =
-        vec![TlsVersion::Tls12, TlsVersion::Tls13];
 }
 
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let values = TABLE.iter().filter_map(|setting| Some((setting.key, (setting.show)(self)?)));
-        f.debug_map().entries(values).finish()
+impl Settings {
+    /// `group.id` as requests and errors carry it: empty if there is none.
+    pub(crate) fn group(&self) -> String {
+        self.group_id.clone().unwrap_or_default()
     }
 }

@@ -2,83 +2,41 @@
 //!
 //! A default gives way to a setting that was given. Two given settings that disagree are an error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{
-    GroupProtocol, SaslMechanism, Settings,
-    settings::{self, ASSIGNORS, BOOTSTRAP_SERVERS},
-    value::MOST,
+use ottla_assignor::RebalanceProtocol::{self, Cooperative, Eager};
+use ottla_client::{
+    Error,
+    config::{Given, Guarded, Role, foreign::PRODUCER_KEYS, guard, value::MOST},
 };
-use crate::Error;
 
-/// The settings that were given a value.
-struct Given(BTreeSet<&'static str>);
+use super::{GroupProtocol, Settings, assignors::ASSIGNORS};
 
-impl Given {
-    fn has(&self, key: &str) -> bool {
-        debug_assert!(settings::find(key).is_some_and(|setting| setting.key == key));
-        self.0.contains(key)
-    }
+impl Role for Settings {
+    const IGNORED: &[&[&str]] = &[PRODUCER_KEYS];
+    const GUARDED: &[Guarded] = &[
+        guard(
+            "enable.auto.offset.store",
+            &["true"],
+            "there is no offset store, and ignoring this would commit unfinished work; remove it, and \
+             use `poll_tracked` with acks, or `enable.auto.commit=false`",
+        ),
+        guard(
+            "enable.partition.eof",
+            &["false"],
+            "there is no end-of-partition event; compare `position` with `end_offsets`",
+        ),
+        guard("offset.store.method", &["broker"], "offsets are only stored in the broker"),
+        guard("group.protocol.type", &["consumer"], "only groups of type `consumer` can be joined"),
+        guard("topic.blacklist", &[], "not supported; leave those topics out of the subscription"),
+    ];
 
-    fn first(&self, keys: &[&'static str]) -> Option<&'static str> {
-        keys.iter().copied().find(|key| self.has(key))
+    fn settle(&mut self, given: &Given) -> Result<(), Error> {
+        group(self, given)?;
+        assignors(self)?;
+        self.assignors.any_eager = self.assignors.iter().any(|each| each.protocol() == Eager);
+        limits(self, given)
     }
-
-    /// Refuses the first of `keys` that was given.
-    fn refuse(&self, keys: &[&'static str], problem: impl Into<String>) -> Result<(), Error> {
-        self.first(keys).map_or(Ok(()), |key| Err(Error::config(key, problem)))
-    }
-
-    fn at_most_one(&self, keys: &[&'static str]) -> Result<(), Error> {
-        match keys.iter().filter(|key| self.has(key)).collect::<Vec<_>>()[..] {
-            [one, other, ..] => Err(Error::config(*one, format!("`{other}` is set too; keep one"))),
-            _ => Ok(()),
-        }
-    }
-
-    /// Makes `low` at most `high`.
-    fn order<T: Copy + Ord>(
-        &self,
-        (low_key, low): (&str, &mut T),
-        (high_key, high): (&str, &mut T),
-    ) -> Result<(), Error> {
-        match (self.has(low_key), self.has(high_key)) {
-            _ if low <= high => {}
-            (true, true) => {
-                return Err(Error::config(low_key, format!("must not be above `{high_key}`")));
-            }
-            (true, false) => *high = *low,
-            (false, _) => *low = *high,
-        }
-        Ok(())
-    }
-}
-
-pub(super) fn settle(
-    mut settings: Settings,
-    outcomes: BTreeMap<&'static str, Result<(), String>>,
-) -> Result<Settings, Error> {
-    let mut given = Given(BTreeSet::new());
-    for (key, outcome) in outcomes {
-        outcome.map_err(|problem| Error::config(key, problem))?;
-        if settings::find(key).is_some_and(|setting| (setting.show)(&settings).is_some()) {
-            given.0.insert(key);
-        }
-    }
-    if settings.bootstrap_servers.is_empty() {
-        return Err(Error::config(BOOTSTRAP_SERVERS, "is required: a list of host:port"));
-    }
-    group(&mut settings, &given)?;
-    assignors(&settings)?;
-    limits(&mut settings, &given)?;
-    let protocol = settings.security_protocol;
-    if let Some(prefix) = settings.bootstrap_protocols.iter().find(|&&prefix| prefix != protocol) {
-        let problem = format!("has the prefix {prefix}://, but `security.protocol` is {protocol}");
-        return Err(Error::config(BOOTSTRAP_SERVERS, problem));
-    }
-    sasl(&mut settings, &given)?;
-    tls(&settings, &given)?;
-    Ok(settings)
 }
 
 fn group(s: &mut Settings, given: &Given) -> Result<(), Error> {
@@ -138,14 +96,6 @@ fn limits(s: &mut Settings, given: &Given) -> Result<(), Error> {
     const ENVELOPE: usize = 1 << 20;
 
     given.order(
-        ("retry.backoff.ms", &mut s.retry_backoff),
-        ("retry.backoff.max.ms", &mut s.retry_backoff_max),
-    )?;
-    given.order(
-        ("reconnect.backoff.ms", &mut s.reconnect_backoff),
-        ("reconnect.backoff.max.ms", &mut s.reconnect_backoff_max),
-    )?;
-    given.order(
         ("prefetch.min.bytes", &mut s.prefetch_min_bytes),
         ("prefetch.max.bytes", &mut s.prefetch_max_bytes),
     )?;
@@ -163,109 +113,13 @@ fn limits(s: &mut Settings, given: &Given) -> Result<(), Error> {
     if s.decode_tasks > 256 {
         return Err(Error::config("decode.tasks", "expected a whole number from 0 to 256"));
     }
-    // librdkafka turns the trigger off with zero.
-    s.rebootstrap_trigger =
-        s.rebootstrap_trigger.filter(|after| s.rebootstrap.0 && !after.is_zero());
-    Ok(())
-}
-
-fn sasl(s: &mut Settings, given: &Given) -> Result<(), Error> {
-    let protocol = s.security_protocol;
-    if !protocol.uses_sasl() {
-        let problem = format!(
-            "would be ignored, since `security.protocol` is {protocol}; set that to {}",
-            if protocol.uses_tls() { "SASL_SSL" } else { "SASL_SSL or SASL_PLAINTEXT" }
-        );
-        if s.token_provider.is_some() {
-            return Err(Error::config("token_provider", problem));
-        }
-        let keys = ["sasl.mechanism", "sasl.jaas.config", "sasl.username", "sasl.password"];
-        return given.refuse(&keys, problem);
-    }
-
-    let Some(mechanism) = s.sasl_mechanism else {
-        let problem = format!(
-            "is required, since `security.protocol` is {protocol}: PLAIN, SCRAM-SHA-256, \
-             SCRAM-SHA-512 or OAUTHBEARER. Kerberos, which other clients default to, is not supported"
-        );
-        return Err(Error::config("sasl.mechanism", problem));
-    };
-    match (mechanism, &s.token_provider) {
-        (SaslMechanism::OAuthBearer, _) => return Ok(()),
-        (_, Some(_)) => {
-            let problem = format!("would be ignored, since `sasl.mechanism` is {mechanism}");
-            return Err(Error::config("token_provider", problem));
-        }
-        (_, None) => {}
-    }
-
-    if let Some(jaas) = &s.sasl_jaas_config {
-        s.sasl_username = s.sasl_username.take().or_else(|| jaas.username.clone());
-        s.sasl_password = s.sasl_password.take().or_else(|| jaas.password.clone());
-    }
-    let password = s.sasl_password.as_ref().map(|password| password.expose());
-    for (key, text) in [("sasl.username", s.sasl_username.as_deref()), ("sasl.password", password)]
-    {
-        if text.is_none_or(str::is_empty) {
-            let problem = format!("{mechanism} needs it, here or in `sasl.jaas.config`");
-            return Err(Error::config(key, problem));
-        }
-        if text.is_some_and(|text| text.contains('\0')) {
-            return Err(Error::config(key, "must not hold a NUL character"));
-        }
-    }
-    Ok(())
-}
-
-fn tls(s: &Settings, given: &Given) -> Result<(), Error> {
-    const TRUST: [&str; 3] = ["ssl.ca.location", "ssl.ca.pem", "ssl.truststore.location"];
-    const CERTIFICATE: [&str; 3] =
-        ["ssl.certificate.location", "ssl.certificate.pem", "ssl.keystore.location"];
-    const KEY: [&str; 3] = ["ssl.key.location", "ssl.key.pem", "ssl.keystore.location"];
-    let material = [TRUST, CERTIFICATE, KEY].concat();
-
-    let protocol = s.security_protocol;
-    let unused = format!(
-        "would be ignored, since `security.protocol` is {protocol}; set that to {}",
-        protocol.with_tls(true)
-    );
-    #[cfg(feature = "tls")]
-    if s.rustls_config.is_some() {
-        if !protocol.uses_tls() {
-            return Err(Error::config("rustls_config", unused));
-        }
-        let keys: Vec<_> = given.0.iter().copied().filter(|key| key.contains("ssl.")).collect();
-        return given.refuse(&keys, "would be ignored, since `rustls_config` is set too; keep one");
-    }
-    if !protocol.uses_tls() {
-        return given.refuse(&material, unused);
-    }
-    if cfg!(not(feature = "tls")) {
-        let problem = format!("{protocol} needs the `tls` feature of ottla-consumer");
-        return Err(Error::config("security.protocol", problem));
-    }
-
-    given.at_most_one(&CERTIFICATE)?;
-    given.at_most_one(&KEY)?;
-    if given.first(&KEY).is_none() {
-        given.refuse(
-            &CERTIFICATE,
-            "needs its private key, in `ssl.key.location` or `ssl.key.pem`",
-        )?;
-    }
-    if given.first(&CERTIFICATE).is_none() {
-        let problem =
-            "needs its certificate, in `ssl.certificate.location` or `ssl.certificate.pem`";
-        given.refuse(&KEY, problem)?;
-    }
     Ok(())
 }
 
 impl Settings {
     /// As in Java, the member's own list decides, and not the assignor that the group elects.
-    pub(crate) fn rebalance_protocol(&self) -> ottla_assignor::RebalanceProtocol {
-        use ottla_assignor::RebalanceProtocol::{Cooperative, Eager};
-        let eager = self.assignors.iter().any(|assignor| assignor.protocol() == Eager);
+    pub(crate) fn rebalance_protocol(&self) -> RebalanceProtocol {
+        let eager = self.assignors.any_eager;
         if eager && self.group_protocol == GroupProtocol::Classic { Eager } else { Cooperative }
     }
 }

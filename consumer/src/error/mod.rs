@@ -1,12 +1,11 @@
 //! The one error type.
 
-mod cause;
+mod convert;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+pub(crate) use ottla_client::{BoxError, Cause};
 use ottla_protocol::{ErrorCode, TopicPartition, records::BatchErrorKind};
-
-pub use self::cause::{BoxError, Cause};
 
 /// What a rebalance callback was run for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -444,25 +443,15 @@ impl Error {
     }
 
     pub(crate) fn topic(topic: &str, code: ErrorCode) -> Self {
-        match code {
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Self::UnknownTopic { topic: topic.to_owned() },
-            _ => Self::Topic { topic: topic.to_owned(), code },
-        }
+        ottla_client::Error::topic(topic, code).into()
     }
 
     pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {
-        match code {
-            ErrorCode::TOPIC_AUTHORIZATION_FAILED => Self::topic(partition.topic(), code),
-            _ => Self::Partition { partition: partition.clone(), code },
-        }
+        ottla_client::Error::partition(partition, code).into()
     }
 
     pub(crate) fn config(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Config { key: key.into(), problem: problem.into() }
-    }
-
-    pub(crate) fn config_file(name: &str, problem: impl Into<String>) -> Self {
-        Self::ConfigFile { name: name.to_owned(), problem: problem.into() }
     }
 
     pub(crate) fn connection(broker: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
@@ -473,15 +462,10 @@ impl Error {
         Self::Protocol { broker: broker.to_string(), cause: Cause::new(cause) }
     }
 
-    pub(crate) fn tls(broker: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
-        Self::Tls { broker: broker.to_string(), cause: Cause::new(cause) }
-    }
-
-    pub(crate) fn authentication(broker: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
-        Self::Authentication { broker: broker.to_string(), cause: Cause::new(cause) }
-    }
-
     pub(crate) fn unsupported(broker: impl fmt::Display, problem: impl Into<String>) -> Self {
         Self::UnsupportedBroker { broker: broker.to_string(), problem: problem.into() }
     }
 }
+
+/// A failed attempt at something that will be tried again.
+pub(crate) type Failure = ottla_client::Failure<Error>;

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
+use ottla_client::{metadata::NodeId, net::Backoff};
 use tokio::time::Instant;
 
 use super::{appetite::Appetite, session::Session};
-use crate::{
-    cluster::NodeId,
-    net::Backoff,
-    state::{Plan, State},
-};
+use crate::state::{Plan, State};
 
 /// A fetch of caught-up partitions holds the connection, and so holds up any that return to the
 /// plan. While some may, it waits this long at first, and twice as long each time after.

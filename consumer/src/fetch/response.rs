@@ -1,13 +1,10 @@
 //! Splits a fetch response into the partitions that were asked for. No record is decoded here.
 
+use ottla_client::metadata::{Leader, NodeId};
 use ottla_protocol::{messages::FetchableTopicResponse, records::LogReader};
 
 use super::session::Session;
-use crate::{
-    cluster::{Leader, NodeId},
-    config::IsolationLevel,
-    state::Fetched,
-};
+use crate::{config::IsolationLevel, state::Fetched};
 
 /// Also gives the bytes that the parts keep alive.
 pub(super) fn split(

@@ -3,6 +3,11 @@
 use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
+use ottla_client::{
+    address::BrokerAddress,
+    metadata::{Broker, NodeId},
+    net::Link,
+};
 use ottla_protocol::{
     ErrorCode,
     messages::{FetchRequest, FetchResponse},
@@ -11,11 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{planner::Planner, response};
 use crate::{
-    address::BrokerAddress,
-    cluster::{Broker, NodeId},
-    error::Error,
-    net::Link,
-    reaction::Setback,
+    error::{Error, Failure},
     shared::Shared,
     wire,
 };
@@ -29,9 +30,9 @@ pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) -> Infallible {
             shared.wait(&shared.signals.fetchers, |state, now| planner.due(state, now)).await;
         match fetch(&shared, &mut link, &mut planner, max_bytes).await {
             Ok(()) => backoff.reset(),
-            Err(setback) => {
+            Err(failure) => {
                 planner.session.restart();
-                shared.lock().fetch_failed(node, setback, Instant::now());
+                shared.lock().fetch_failed(node, failure, Instant::now());
                 sleep(backoff.next()).await;
             }
         }
@@ -43,9 +44,9 @@ async fn fetch(
     link: &mut Link,
     planner: &mut Planner,
     max_bytes: usize,
-) -> Result<(), Setback> {
+) -> Result<(), Failure> {
     let settings = &shared.settings;
-    let address = shared.lock().cluster.dial(planner.node)?;
+    let address = shared.lock().metadata.dial(planner.node)?;
     let connection = link.connect(&address).await?;
     // Connecting may have taken long.
     let now = Instant::now();
@@ -84,7 +85,7 @@ async fn fetch(
         // Brokers evict sessions routinely.
         ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {}
         code => {
-            return Err(Setback::Passing(Error::protocol(
+            return Err(Failure::Retriable(Error::protocol(
                 address,
                 format!("Fetch failed with {code}"),
             )));
@@ -112,8 +113,9 @@ fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse) {
         response::split(reply.responses, &planner.session, shared.settings.isolation_level);
     let mut state = shared.lock();
     for hint in reply.node_endpoints {
-        let broker = Broker::from_wire(hint.host, hint.port, hint.rack);
-        state.cluster.brokers.extend(broker.map(|broker| (NodeId(hint.node_id), broker)));
+        if let Some(broker) = Broker::from_wire(hint.host, hint.port, hint.rack) {
+            state.metadata.note_broker(NodeId(hint.node_id), broker);
+        }
     }
     let now = Instant::now();
     planner.appetite.fed(bytes, state.starved_for(now));

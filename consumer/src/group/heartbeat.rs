@@ -2,15 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use ottla_client::{net::Backoff, reaction::Reaction};
 use ottla_protocol::{ApiKey, ErrorCode, messages::HeartbeatRequest};
 use tokio::time::{Instant, timeout_at};
 
 use super::membership::{Over, lose, note, reject};
 use crate::{
-    coordinator::Coordinator,
-    net::Backoff,
-    reaction::Reaction,
-    shared::Shared,
+    shared::{Coordinator, Shared},
     state::{Identity, Source},
 };
 
@@ -36,7 +34,7 @@ pub(super) struct Heart {
 
 impl Heart {
     pub(super) fn new(shared: &Arc<Shared>, purpose: &'static str) -> Self {
-        let (coordinator, backoff) = (Coordinator::new(shared, purpose), shared.dialer.backoff());
+        let (coordinator, backoff) = (shared.coordinator(purpose), shared.dialer.backoff());
         Self {
             shared: Arc::clone(shared),
             coordinator,
@@ -80,7 +78,7 @@ impl Heart {
             self.rest();
             let sent_at = Instant::now();
             let reply = self.coordinator.call_within(&request, settings.session_timeout / 2).await;
-            let setback = match reply.map(|reply| reply.error_code) {
+            let failure = match reply.map(|reply| reply.error_code) {
                 Ok(code @ (ErrorCode::NONE | ErrorCode::REBALANCE_IN_PROGRESS)) => {
                     self.backoff.reset();
                     // The coordinator counts from the request, however late its reply is.
@@ -102,9 +100,9 @@ impl Heart {
                     Reaction::Fatal => return Halt::Over(reject(&shared, code, None)),
                     _ => self.coordinator.refusal(ApiKey::Heartbeat, code, None),
                 },
-                Err(setback) => setback,
+                Err(failure) => failure,
             };
-            note(&shared, setback);
+            note(&shared, failure);
             self.due = Instant::now() + self.backoff.next().min(settings.heartbeat_interval);
         }
     }

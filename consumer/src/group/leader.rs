@@ -8,6 +8,10 @@ use std::{
 use ottla_assignor::{
     Assignor, ClusterView, GroupAssignment, Member, Partitions, hold_back, validate,
 };
+use ottla_client::{
+    metadata::{Cluster, RefreshId},
+    unwind,
+};
 use ottla_protocol::{
     ErrorCode,
     group::{Assignment, Subscription},
@@ -19,11 +23,9 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Cluster, RefreshId},
     error::{BoxError, Cause, Error},
     shared::{Interest, Shared},
     state::State,
-    unwind,
 };
 
 /// Above this many partitions or bytes, the work would hold up other tasks, so it goes to the
@@ -44,32 +46,35 @@ impl Watch {
         let interest = shared.follow_topics(topics);
         // Without fresh metadata the old will do, as a change is noticed later.
         let _ = timeout(shared.settings.session_timeout / 2, shared.refresh_metadata()).await;
-        let view = Arc::new(view(&shared.lock().cluster, &interest.topics, with_racks));
+        let view = Arc::new(view(&shared.lock().metadata, interest.topics(), with_racks));
         Self { interest, with_racks, view, checked: None }
     }
 
     /// Looks at any new metadata, and returns whether it calls for another plan.
     pub(super) fn check(&mut self, state: &mut State, now: Instant) -> bool {
-        if self.checked.replace(state.last_refresh()) == self.checked {
+        if self.checked.replace(state.metadata.last_refresh()) == self.checked {
             return false;
         }
         // A member reports its own topics anyway, and so do the others those that are missing.
         let own = state.subscription().topics();
-        let others =
-            self.interest.topics.iter().filter(|name| !own.is_some_and(|own| own.contains(*name)));
+        let others = self
+            .interest
+            .topics()
+            .iter()
+            .filter(|name| !own.is_some_and(|own| own.contains(*name)));
         let denied = others.filter_map(|name| {
-            let (name, topic) = state.cluster.topics.get_key_value(name.as_str())?;
-            topic.error.filter(|code| *code == ErrorCode::TOPIC_AUTHORIZATION_FAILED)?;
-            Some((Arc::clone(name), topic.setback(name)?))
+            let (name, topic) = state.metadata.topics().get_key_value(name.as_str())?;
+            topic.error().filter(|code| *code == ErrorCode::TOPIC_AUTHORIZATION_FAILED)?;
+            Some((Arc::clone(name), topic.failure(name)?.convert()))
         });
         state.set_hidden_topics(denied.collect(), now);
-        view(&state.cluster, &self.interest.topics, self.with_racks) != *self.view
+        view(&state.metadata, self.interest.topics(), self.with_racks) != *self.view
     }
 
     /// Whether `assigned` has as many partitions of each watched topic as there are.
     pub(super) fn agrees_with(&self, assigned: &Partitions) -> bool {
         let assigned: BTreeMap<_, _> = assigned.by_topic().collect();
-        self.interest.topics.iter().all(|name| {
+        self.interest.topics().iter().all(|name| {
             assigned.get(name.as_str()).map(|partitions| partitions.len())
                 == self.view.topic(name).map(|topic| topic.partition_count())
         })
@@ -77,18 +82,18 @@ impl Watch {
 }
 
 fn view(cluster: &Cluster, topics: &[String], with_racks: bool) -> ClusterView {
-    let known = topics.iter().filter_map(|name| cluster.topics.get_key_value(name.as_str()));
-    known.filter(|(_, topic)| !topic.partitions.is_empty()).fold(
+    let known = topics.iter().filter_map(|name| cluster.topics().get_key_value(name.as_str()));
+    known.filter(|(_, topic)| !topic.partitions().is_empty()).fold(
         ClusterView::new(),
         |view, (name, topic)| {
             if !with_racks {
-                return view.with_topic(Arc::clone(name), topic.partitions.len());
+                return view.with_topic(Arc::clone(name), topic.partitions().len());
             }
-            let racks = topic.partitions.values().map(|partition| {
+            let racks = topic.partitions().values().map(|partition| {
                 partition
                     .replicas
                     .iter()
-                    .filter_map(|node| cluster.brokers.get(node)?.rack.as_ref())
+                    .filter_map(|node| cluster.brokers().get(node)?.rack.as_ref())
             });
             view.with_topic_on_racks(Arc::clone(name), racks)
         },

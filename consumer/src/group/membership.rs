@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use ottla_client::reaction::Reaction;
 use ottla_protocol::{ApiKey, ErrorCode, Request};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    coordinator::Coordinator,
-    error::Error,
-    reaction::{Reaction, Setback},
-    shared::Shared,
+    error::{Error, Failure},
+    shared::{Coordinator, Shared},
     state::Source,
 };
 
@@ -73,12 +72,12 @@ pub(super) fn fail(shared: &Shared, error: Error) -> Over {
 }
 
 /// Notes a failed attempt. The coordinator's own refusals also reach rebalance callbacks.
-pub(super) fn note(shared: &Shared, setback: Setback) {
-    let source = match setback {
-        Setback::Lasting(Error::Group { .. } | Error::Assignor { .. }) => Source::Rebalance,
+pub(super) fn note(shared: &Shared, failure: Failure) {
+    let source = match failure {
+        Failure::Persistent(Error::Group { .. } | Error::Assignor { .. }) => Source::Rebalance,
         _ => Source::Coordinator,
     };
-    shared.lock().raise(source, setback, Instant::now());
+    shared.lock().raise(source, failure, Instant::now());
 }
 
 /// Sends the request that leaves. Only a coordinator that has moved or is loading gets it again.

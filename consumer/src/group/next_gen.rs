@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use ottla_client::reaction::Reaction;
 use ottla_protocol::{
     ApiKey, ErrorCode,
     messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
@@ -14,10 +15,8 @@ use super::{
     target::Target,
 };
 use crate::{
-    coordinator::Coordinator,
-    error::Error,
-    reaction::{Reaction, Setback},
-    shared::Shared,
+    error::{Error, Failure},
+    shared::{Coordinator, Shared},
     state::{Identity, Source, State, Subscription},
     wire,
 };
@@ -68,7 +67,7 @@ impl Membership for NextGen {
         self.epoch = JOINING;
         loop {
             let sent_at = Instant::now();
-            let setback = match self.heartbeat(&mut target, confirmed.take()).await {
+            let failure = match self.heartbeat(&mut target, confirmed.take()).await {
                 Ok((reply, acknowledged)) if reply.error_code.is_ok() => {
                     backoff.reset();
                     confirmed = Some(self.topics.clone());
@@ -87,14 +86,14 @@ impl Membership for NextGen {
                         _ => self.refusal(code, error_message),
                     }
                 }
-                Err(Setback::Lasting(Error::UnsupportedBroker { broker, .. })) => {
+                Err(Failure::Persistent(Error::UnsupportedBroker { broker, .. })) => {
                     let problem =
                         "`group.protocol=consumer` needs Kafka 4.0; set `group.protocol=classic`";
                     return fail(&shared, Error::unsupported(broker, problem));
                 }
-                Err(setback) => setback,
+                Err(failure) => failure,
             };
-            note(&shared, setback);
+            note(&shared, failure);
             sleep(backoff.next().min(self.interval)).await;
         }
     }
@@ -115,7 +114,7 @@ impl NextGen {
         shared.dialer.rng().fill(&mut id);
         Self {
             shared: Arc::clone(shared),
-            coordinator: Coordinator::new(shared, "group"),
+            coordinator: shared.coordinator("group"),
             member_id: URL_SAFE_NO_PAD.encode(id),
             epoch: JOINING,
             interval: Duration::from_secs(5),
@@ -169,7 +168,7 @@ impl NextGen {
         &mut self,
         target: &mut Target,
         confirmed: Option<Topics>,
-    ) -> Result<(ConsumerGroupHeartbeatResponse, bool), Setback> {
+    ) -> Result<(ConsumerGroupHeartbeatResponse, bool), Failure> {
         self.coordinator.version::<ConsumerGroupHeartbeatRequest>().await?;
         if self.epoch == JOINING && self.present && self.is_static() {
             // The coordinator takes a static member that joins while present for a duplicate.
@@ -253,7 +252,7 @@ impl NextGen {
     }
 
     /// One denied topic fails the whole heartbeat, and the reply does not say which.
-    fn refusal(&mut self, code: ErrorCode, message: Option<String>) -> Setback {
+    fn refusal(&mut self, code: ErrorCode, message: Option<String>) -> Failure {
         let detail = match code {
             ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
                 Some(format!("for one of {:?}", self.topics.names))

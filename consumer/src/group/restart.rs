@@ -14,7 +14,10 @@ use ottla_protocol::{
 };
 
 use super::leader::{INLINE_BYTES, Watch, compute};
-use crate::{coordinator::Coordinator, error::Error, reaction::Setback, shared::Shared};
+use crate::{
+    error::{Error, Failure},
+    shared::{Coordinator, Shared},
+};
 
 /// Whether the member's last process had other `topics`. Joining overwrites the evidence.
 ///
@@ -23,11 +26,11 @@ pub(super) async fn has_resubscribed(
     shared: &Shared,
     coordinator: &mut Coordinator,
     topics: &[String],
-) -> Result<bool, Setback> {
+) -> Result<bool, Failure> {
     let members = match stable_members(shared, coordinator).await {
         Ok(members) => members.unwrap_or_default(),
         // The join reports a lack of access, and the audit makes up for the rest.
-        Err(Setback::Lasting(_)) => return Ok(false),
+        Err(Failure::Persistent(_)) => return Ok(false),
         Err(passing) => return Err(passing),
     };
     let instance_id = &shared.settings.group_instance_id;
@@ -50,8 +53,8 @@ pub(super) async fn audit(
         Ok(Some(members)) => members,
         // A new plan is coming, or the coordinator itself assigns.
         Ok(None) => return true,
-        Err(setback) => {
-            tracing::warn!(error = %setback.into_error(), "cannot check the group's assignment");
+        Err(failure) => {
+            tracing::warn!(error = %failure.into_error(), "cannot check the group's assignment");
             return false;
         }
     };
@@ -81,7 +84,7 @@ fn topics_of<'a>(members: impl IntoIterator<Item = &'a DescribedGroupMember>) ->
 async fn stable_members(
     shared: &Shared,
     coordinator: &mut Coordinator,
-) -> Result<Option<Vec<DescribedGroupMember>>, Setback> {
+) -> Result<Option<Vec<DescribedGroupMember>>, Failure> {
     let request =
         DescribeGroupsRequest { groups: vec![shared.settings.group()], ..Default::default() };
     let Some(group) = coordinator.call(&request, Duration::ZERO).await?.groups.pop() else {

@@ -6,10 +6,15 @@ use std::{
 };
 
 use ottla_assignor::Partitions;
+use ottla_client::metadata::RefreshId;
 use ottla_protocol::{ErrorCode, TopicId, TopicPartition, messages::TopicPartitions};
 use tokio::time::Instant;
 
-use crate::{cluster::RefreshId, error::Error, reaction::Setback, state::State, wire::by_topic};
+use crate::{
+    error::{Error, Failure},
+    state::State,
+    wire::by_topic,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Target {
@@ -39,13 +44,13 @@ impl Target {
     /// Grants the part that can be named. The coordinator does not send the rest again, so this is
     /// repeated as metadata arrives.
     pub(super) fn reconcile(&mut self, state: &mut State, now: Instant) {
-        let basis = Some((state.last_refresh(), state.subscription_version()));
+        let basis = Some((state.metadata.last_refresh(), state.subscription_version()));
         let Some(wanted) = self.wanted.as_ref().filter(|_| self.applied != basis) else { return };
         let earlier = std::mem::replace(&mut self.applied, basis);
         self.unacknowledged |=
             earlier.is_some_and(|(_, version)| version != state.subscription_version());
 
-        let known = state.cluster.topics.iter().map(|(name, topic)| (topic.incarnation.id, name));
+        let known = state.metadata.topics().iter().map(|(name, topic)| (topic.id(), name));
         let remembered = self.ids.iter().map(|(name, id)| (*id, name));
         let names: BTreeMap<_, _> =
             (remembered.chain(known).filter(|(id, _)| wanted.contains_key(id)))
@@ -54,7 +59,7 @@ impl Target {
         let unnamed = wanted.keys().filter(|id| !names.contains_key(id)).map(|id| {
             let id = id.to_string();
             let error = Error::topic(&id, ErrorCode::UNKNOWN_TOPIC_ID);
-            (id.into(), Setback::Passing(error))
+            (id.into(), Failure::Retriable(error))
         });
         let unnamed: BTreeMap<_, _> = unnamed.collect();
         if !unnamed.is_empty() {

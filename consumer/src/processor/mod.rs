@@ -11,6 +11,7 @@ mod worker;
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
+use ottla_client::reaction::Reaction;
 use ottla_protocol::{ApiKey, ErrorCode};
 use tokio::{
     task::{JoinError, JoinSet},
@@ -28,7 +29,6 @@ use crate::{
     config::Settings,
     consumer::Consumer,
     error::{BoxError, Cause, CommitFailure, Error},
-    reaction::Reaction,
     records::OwnedRecord,
 };
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{error::BoxError, net::Backoff};
+use ottla_client::net::Backoff;
+
+use crate::error::BoxError;
 
 /// Longer than any process runs, and short enough to add to any `Instant`.
 const LONGEST_PAUSE: Duration = Duration::from_secs(u32::MAX as u64);

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_core::future::BoxFuture;
+use ottla_client::unwind;
 use tokio::{task::yield_now, time::Instant};
 
 use super::{
@@ -14,7 +15,6 @@ use super::{
 use crate::{
     error::{BoxError, Cause, Error},
     records::OwnedRecord,
-    unwind,
 };
 
 /// Handlers that never wait would otherwise keep heartbeats from the runtime's threads.

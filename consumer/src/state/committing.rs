@@ -3,6 +3,7 @@
 use std::{borrow::Borrow, collections::BTreeMap, iter::repeat};
 
 use ottla_assignor::Partitions;
+use ottla_client::reaction::Reaction;
 use ottla_protocol::{ApiKey, ErrorCode, TopicPartition};
 use tokio::time::Instant;
 
@@ -12,9 +13,8 @@ use super::{
     partition::{Claim, Partition},
 };
 use crate::{
-    error::{Cause, CommitFailure, Error},
+    error::{Cause, CommitFailure, Error, Failure},
     offset::CommitOffset,
-    reaction::{Reaction, Setback},
 };
 
 /// One request's worth of commits.
@@ -51,10 +51,10 @@ impl State {
     }
 
     /// The coordinator cannot be reached, so commits wait.
-    pub(crate) fn commits_set_back(&mut self, setback: Setback, now: Instant) {
+    pub(crate) fn commits_set_back(&mut self, setback: Failure, now: Instant) {
         self.commits.retry_at = Some(now + self.backoff(self.commits.failures));
         self.commits.failures = self.commits.failures.saturating_add(1);
-        if let Setback::Lasting(Error::Group { code, .. }) = setback {
+        if let Failure::Persistent(Error::Group { code, .. }) = setback {
             let names: Vec<_> = self.commits.waiting().map(|(name, _)| name.clone()).collect();
             self.fail_commits(names.iter().zip(repeat(CommitFailure::Refused(code))));
         }
@@ -64,7 +64,7 @@ impl State {
     pub(crate) fn finish_commit(
         &mut self,
         batch: &CommitBatch,
-        reply: Result<BTreeMap<TopicPartition, ErrorCode>, Setback>,
+        reply: Result<BTreeMap<TopicPartition, ErrorCode>, Failure>,
         now: Instant,
     ) {
         self.wake.control = true;
@@ -110,7 +110,7 @@ impl State {
                 }
                 group_error = group_error.or(about_membership.then_some(reaction));
                 let error = Error::Group { group: self.settings.group(), code, detail: None };
-                setback.get_or_insert(Setback::Passing(error));
+                setback.get_or_insert(Failure::Retriable(error));
                 self.commits.retry(name, entry);
             }
         }
@@ -182,7 +182,7 @@ impl State {
             self.report(self.commit_error(unheard.unattended));
         }
         if let Some(now) = now.filter(|_| !unheard.timer.is_empty()) {
-            self.raise(Source::Commits, Setback::Lasting(self.commit_error(unheard.timer)), now);
+            self.raise(Source::Commits, Failure::Persistent(self.commit_error(unheard.timer)), now);
         }
     }
 
@@ -216,7 +216,7 @@ impl State {
     }
 
     fn timed_out(&self) -> CommitFailure {
-        let own = self.faults.latest(&Source::Commits).cloned().map(Setback::into_error);
+        let own = self.faults.latest(&Source::Commits).cloned().map(Failure::into_error);
         CommitFailure::TimedOut(own.or_else(|| self.root_cause()).map(Cause::new))
     }
 
@@ -237,9 +237,11 @@ impl State {
     fn fail_hopeless_commits(&mut self) {
         let hopeless = self.commits.waiting().filter_map(|(name, _)| {
             let partition = self.partitions.get(name).filter(|p| p.route.doubted)?;
-            let topic = self.cluster.topics.get(name.topic())?;
-            let Setback::Lasting(_) = topic.setback(name.topic())? else { return None };
-            let failure = match topic.error? {
+            let topic = self.metadata.topic(name.topic())?;
+            let ottla_client::Failure::Persistent(_) = topic.failure(name.topic())? else {
+                return None;
+            };
+            let failure = match topic.error()? {
                 ErrorCode::UNKNOWN_TOPIC_OR_PARTITION if partition.claim != Claim::Held => {
                     CommitFailure::NotOwned
                 }

@@ -15,8 +15,7 @@ use super::{
 };
 use crate::{
     ack::Lease,
-    error::{Cause, Error},
-    reaction::Setback,
+    error::{Cause, Error, Failure},
     records::Run,
 };
 
@@ -289,7 +288,7 @@ impl State {
     fn read_inbox(&mut self, now: Instant) {
         for (partition, offset) in self.ledgers.settle() {
             let source = Source::Work(partition.clone());
-            self.raise(source, Setback::Lasting(Error::AckDropped { partition, offset }), now);
+            self.raise(source, Failure::Persistent(Error::AckDropped { partition, offset }), now);
         }
     }
 
@@ -329,7 +328,7 @@ impl State {
                 match blocker {
                     Some((offset, age)) if age >= limit => {
                         let error = Error::Stalled { partition, offset, age };
-                        self.raise(source, Setback::Lasting(error), now);
+                        self.raise(source, Failure::Persistent(error), now);
                     }
                     Some(_) => {}
                     None => self.faults.withdraw(&source),

@@ -6,10 +6,14 @@ use std::{
     time::Duration,
 };
 
+use ottla_client::metadata::NodeId;
 use ottla_protocol::TopicPartition;
 use tokio::time::Instant;
 
-use crate::{cluster::NodeId, config::Settings, error::Error, reaction::Setback};
+use crate::{
+    config::Settings,
+    error::{Error, Failure},
+};
 
 /// Reports beyond this many are only traced, so an application that never polls costs no memory.
 const MAX_UNREAD: usize = 256;
@@ -44,7 +48,7 @@ struct Fault {
     since: Instant,
     last_raised: Instant,
     reported: Option<Instant>,
-    latest: Setback,
+    latest: Failure,
 }
 
 #[derive(Debug)]
@@ -90,13 +94,13 @@ impl Faults {
     }
 
     /// Returns whether there is now something to read.
-    pub(crate) fn raise(&mut self, source: Source, setback: Setback, now: Instant) -> bool {
+    pub(crate) fn raise(&mut self, source: Source, failure: Failure, now: Instant) -> bool {
         self.raised += 1;
         let known = self.active.get(&source).filter(|fault| now < fault.last_raised + self.memory);
         let (since, reported) = known.map_or((now, None), |fault| (fault.since, fault.reported));
-        let (error, ripe) = match &setback {
-            Setback::Passing(error) => (error, now >= since + self.interval),
-            Setback::Lasting(error) => (error, true),
+        let (error, ripe) = match &failure {
+            Failure::Retriable(error) => (error, now >= since + self.interval),
+            Failure::Persistent(error) => (error, true),
         };
         let due = ripe && reported.is_none_or(|at| now >= at + self.interval);
         if due {
@@ -106,7 +110,7 @@ impl Faults {
             tracing::debug!(%error, "will retry");
         }
         let reported = if due { Some(now) } else { reported };
-        self.active.insert(source, Fault { since, last_raised: now, reported, latest: setback });
+        self.active.insert(source, Fault { since, last_raised: now, reported, latest: failure });
         due
     }
 
@@ -148,7 +152,7 @@ impl Faults {
 
     /// The source works again. An unread report of a passing fault is no longer news.
     pub(crate) fn clear(&mut self, source: &Source) {
-        if let Some(Fault { latest: Setback::Passing(_), .. }) = self.active.remove(source) {
+        if let Some(Fault { latest: Failure::Retriable(_), .. }) = self.active.remove(source) {
             self.withdraw_report(source);
         }
     }
@@ -224,7 +228,7 @@ impl Faults {
         self.active.get(source).map(|fault| fault.since)
     }
 
-    pub(crate) fn latest(&self, source: &Source) -> Option<&Setback> {
+    pub(crate) fn latest(&self, source: &Source) -> Option<&Failure> {
         self.active.get(source).map(|fault| &fault.latest)
     }
 

@@ -6,6 +6,10 @@ use std::{
     time::Duration,
 };
 
+use ottla_client::{
+    metadata::{Leader, NodeId},
+    reaction::Reaction,
+};
 use ottla_protocol::{ApiKey, ErrorCode, TopicId, TopicPartition, records::LogReader};
 use tokio::time::Instant;
 
@@ -15,11 +19,7 @@ use super::{
     epoch::Epoch,
     partition::{Claim, Replica, Reset},
 };
-use crate::{
-    cluster::{Leader, NodeId},
-    error::Error,
-    reaction::{Reaction, Setback},
-};
+use crate::error::{Error, Failure};
 
 /// How long unfinished work may hold a buffer still before others can have its memory.
 const STUCK: Duration = Duration::from_secs(1);
@@ -205,7 +205,7 @@ impl State {
     }
 
     /// A broker cannot be fetched from. Its partitions may have moved, and followers are given up.
-    pub(crate) fn fetch_failed(&mut self, node: NodeId, setback: Setback, now: Instant) {
+    pub(crate) fn fetch_failed(&mut self, node: NodeId, failure: Failure, now: Instant) {
         self.request_refresh();
         let mut sent_back = Vec::new();
         for (name, partition) in &mut self.partitions {
@@ -214,15 +214,15 @@ impl State {
         }
         // A broker with nothing to fetch is not at fault, yet the leader may name it again and again.
         for name in sent_back {
-            self.raise(Source::Partition(name), setback.clone(), now);
+            self.raise(Source::Partition(name), failure.clone(), now);
             self.layout_changed();
         }
-        self.raise(Source::Broker(node), setback, now);
+        self.raise(Source::Broker(node), failure, now);
     }
 
     /// A broker's quota holds all data back. Returns when to say so again if that still lasts.
     pub(crate) fn fetch_throttled(&mut self, node: NodeId, error: Error, now: Instant) -> Instant {
-        self.raise(Source::Broker(node), Setback::Passing(error), now);
+        self.raise(Source::Broker(node), Failure::Retriable(error), now);
         self.faults.report_due(&Source::Broker(node)).unwrap_or(now)
     }
 
@@ -267,7 +267,7 @@ impl State {
                 // Bytes that get nowhere would come again at once, for ever.
                 None if fetched.reader.is_some() && !any_progress => {
                     let error = Error::partition(&fetched.name, ErrorCode::CORRUPT_MESSAGE);
-                    self.back_off(&fetched.name, Some(Setback::Passing(error)), now);
+                    self.back_off(&fetched.name, Some(Failure::Retriable(error)), now);
                     continue;
                 }
                 None => {
@@ -312,11 +312,11 @@ impl State {
     }
 
     fn prefer_replica(&mut self, name: &TopicPartition, replica: NodeId, now: Instant) {
-        let known = self.cluster.address(replica).is_some();
+        let known = self.metadata.address(replica).is_some();
         let Some(partition) = self.partitions.get_mut(name).filter(|_| known) else {
             self.request_refresh();
             let error = Error::partition(name, ErrorCode::REPLICA_NOT_AVAILABLE);
-            return self.back_off(name, Some(Setback::Passing(error)), now);
+            return self.back_off(name, Some(Failure::Retriable(error)), now);
         };
         tracing::debug!(partition = %name, %replica, "reading from a follower");
         let (until, first_offset) = (now + self.settings.metadata_max_age, partition.fetch_offset);
@@ -345,17 +345,17 @@ impl State {
         let reaction = Reaction::to(ApiKey::Fetch, fetched.error);
         let hint = fetched.leader_hint;
         let hint_is_news = partition.route.leader.is_older_than(hint)
-            && hint.node.is_some_and(|node| self.cluster.address(node).is_some());
+            && hint.node.is_some_and(|node| self.metadata.address(node).is_some());
         if reaction == Reaction::Refresh {
             self.request_refresh();
             if hint_is_news {
-                self.cluster.note_leader(name, hint);
+                self.metadata.note_leader(name, hint);
                 return self.follow(name, hint);
             }
         }
         self.back_off(
             name,
-            Some(Setback::new(reaction, Error::partition(name, fetched.error))),
+            Some(Failure::new(reaction, Error::partition(name, fetched.error))),
             now,
         );
     }

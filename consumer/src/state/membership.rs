@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{Source, State};
-use crate::{error::Error, reaction::Setback, stats::GroupState};
+use crate::{
+    error::{Error, Failure},
+    stats::GroupState,
+};
 
 /// How the coordinator knows a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -217,15 +220,15 @@ impl State {
 
     /// Notes all the topics that the group needs this member to see, and that it cannot. No other
     /// member can tell why their partitions go unread.
-    pub(crate) fn set_hidden_topics(&mut self, hidden: BTreeMap<Arc<str>, Setback>, now: Instant) {
+    pub(crate) fn set_hidden_topics(&mut self, hidden: BTreeMap<Arc<str>, Failure>, now: Instant) {
         let names = hidden.keys().cloned().collect();
         for name in std::mem::replace(&mut self.member.hidden_topics, names) {
             if !hidden.contains_key(&name) {
                 self.clear(&Source::Topic(name));
             }
         }
-        for (name, setback) in hidden {
-            self.raise(Source::Topic(name), setback, now);
+        for (name, failure) in hidden {
+            self.raise(Source::Topic(name), failure, now);
         }
     }
 
@@ -253,7 +256,7 @@ impl State {
             if !causes.iter().any(|cause| self.faults.is_reported(cause, now)) {
                 let error =
                     Error::RebalanceStalled { group: self.settings.group(), age: now - since };
-                self.raise(Source::Progress, Setback::Lasting(error), now);
+                self.raise(Source::Progress, Failure::Persistent(error), now);
             }
         }
         self.member.next_complaint

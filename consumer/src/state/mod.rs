@@ -28,6 +28,7 @@ use std::{
     sync::Arc,
 };
 
+use ottla_client::metadata::Metadata;
 use ottla_protocol::TopicPartition;
 use tokio::time::Instant;
 
@@ -41,7 +42,6 @@ use self::{
     membership::Membership,
     ownership::Offer,
     partition::Partition,
-    routing::Refresh,
     snapshot::Counters,
 };
 pub(crate) use self::{
@@ -54,10 +54,14 @@ pub(crate) use self::{
     membership::{Identity, Order},
     ownership::Notice,
     partition::Reset,
-    positions::{Ask, Due, EpochEnd},
+    positions::{Ask, Due},
     subscription::Subscription,
 };
-use crate::{ack::Inbox, cluster::Cluster, config::Settings, error::Error, reaction::Setback};
+use crate::{
+    ack::Inbox,
+    config::Settings,
+    error::{Error, Failure},
+};
 
 /// Who is to be woken when the lock is released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,8 +84,7 @@ pub(crate) struct State {
     faults: Faults,
     counters: Counters,
 
-    pub(crate) cluster: Cluster,
-    refresh: Refresh,
+    pub(crate) metadata: Metadata,
 
     subscription: Subscription,
     /// Rises when the topics that the group should know of change.
@@ -116,8 +119,7 @@ impl State {
             closed: false,
             faults: Faults::new(&settings),
             counters: Counters::default(),
-            cluster: Cluster::default(),
-            refresh: Refresh::default(),
+            metadata: Metadata::default(),
             subscription: Subscription::None,
             subscription_version: 0,
             member: Membership::default(),
@@ -141,11 +143,11 @@ impl State {
         Arc::clone(&self.ledgers.inbox)
     }
 
-    pub(crate) fn raise(&mut self, source: Source, setback: Setback, now: Instant) {
-        match setback {
-            Setback::Lasting(error) if error.is_fatal() => self.fail(error, now),
+    pub(crate) fn raise(&mut self, source: Source, failure: Failure, now: Instant) {
+        match failure {
+            Failure::Persistent(error) if error.is_fatal() => self.fail(error, now),
             _ => {
-                if self.faults.raise(source, setback, now) {
+                if self.faults.raise(source, failure, now) {
                     self.wake.poll = true;
                     self.wake.control = true;
                 }
@@ -176,7 +178,7 @@ impl State {
         tracing::error!(%error, "the consumer cannot go on");
         if self.lose_membership("a fatal error") {
             self.faults.withdraw(&Source::Rebalance);
-            self.faults.raise(Source::Rebalance, Setback::Lasting(error.clone()), now);
+            self.faults.raise(Source::Rebalance, Failure::Persistent(error.clone()), now);
         }
         self.fatal = Some(error);
         self.member.leave_now = true;

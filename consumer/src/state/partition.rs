@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
+use ottla_client::metadata::{Leader, NodeId, RefreshId, TopicIdentity};
 use tokio::time::Instant;
 
 use super::{buffer::Buffer, epoch::Epoch, progress::Progress};
-use crate::{
-    ack::LeaseId,
-    cluster::{Incarnation, Leader, NodeId, RefreshId},
-    offset::CommitOffset,
-};
+use crate::{ack::LeaseId, offset::CommitOffset};
 
 /// Where a partition stands with the application. It moves only downwards in this list, and leaves
 /// from `Offered` or `Assigning` if the assign callback fails, from `Active` or `Unassigned` if it
@@ -72,7 +69,7 @@ pub(crate) struct Replica {
 /// Where a partition is fetched from.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {
-    pub(crate) incarnation: Option<Incarnation>,
+    pub(crate) incarnation: Option<TopicIdentity>,
     pub(crate) leader: Leader,
     pub(crate) replica: Option<Replica>,
     /// The topic may be deleted. A commit could then land on a new one of the same name.

@@ -2,6 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ottla_client::offset_requests::EpochEnd;
+use ottla_client::{
+    metadata::{NodeId, Topic},
+    net::Backoff,
+};
 use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::time::Instant;
 
@@ -12,13 +17,10 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    cluster::{NodeId, Topic},
     config::OffsetReset,
-    error::Error,
+    error::{Error, Failure},
     finished::{Base, Finished},
-    net::Backoff,
     offset::CommitOffset,
-    reaction::Setback,
 };
 
 /// A position from a later epoch than the leader's suggests stale metadata. The leader is asked
@@ -41,17 +43,6 @@ pub(crate) struct Due {
     pub(crate) resets: BTreeMap<NodeId, Vec<Ask<Reset>>>,
     /// Each asks where a leader epoch ends.
     pub(crate) validations: BTreeMap<NodeId, Vec<Ask<i32>>>,
-}
-
-/// What a leader says about an epoch.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum EpochEnd {
-    /// The latest epoch that it has up to the one asked about, and where that ends.
-    At { epoch: i32, offset: i64 },
-    /// Its log has never reached that epoch.
-    Unknown,
-    /// It is too old to be asked.
-    Unsupported,
 }
 
 impl State {
@@ -143,7 +134,7 @@ impl State {
                     {
                         let stale = Error::partition(name, ErrorCode::UNKNOWN_LEADER_EPOCH);
                         self.request_refresh();
-                        self.back_off(name, Some(Setback::Passing(stale)), now);
+                        self.back_off(name, Some(Failure::Retriable(stale)), now);
                     }
                     Some((read, leader)) if read != leader || inherits => {}
                     _ => self.resolved(name),
@@ -167,7 +158,7 @@ impl State {
     }
 
     /// Asks again later. A fault that is not the partition's own is raised by the caller.
-    pub(super) fn back_off(&mut self, name: &TopicPartition, why: Option<Setback>, now: Instant) {
+    pub(super) fn back_off(&mut self, name: &TopicPartition, why: Option<Failure>, now: Instant) {
         let failures = self.partitions.get(name).map_or(0, |partition| partition.failures);
         self.wait(name, self.backoff(failures), why, now);
     }
@@ -183,7 +174,7 @@ impl State {
             };
             partition.advised = partition.position().zip(target);
         }
-        self.wait(name, self.settings.fault_report_interval, Some(Setback::Lasting(error)), now);
+        self.wait(name, self.settings.fault_report_interval, Some(Failure::Persistent(error)), now);
     }
 
     /// Makes the seek that an error asked for. Unlike any other, it gives up no unfinished work.
@@ -198,17 +189,17 @@ impl State {
         self.restart(name, None);
     }
 
-    fn wait(&mut self, name: &TopicPartition, time: Duration, why: Option<Setback>, now: Instant) {
+    fn wait(&mut self, name: &TopicPartition, time: Duration, why: Option<Failure>, now: Instant) {
         let Some(partition) = self.partitions.get_mut(name) else { return };
         partition.failures = partition.failures.saturating_add(1);
         partition.retry_at = Some(now + time);
         self.layout_changed();
-        if let Some(setback) = why {
-            self.raise(Source::Partition(name.clone()), setback, now);
+        if let Some(failure) = why {
+            self.raise(Source::Partition(name.clone()), failure, now);
         }
     }
 
-    pub(crate) fn lookup_failed<T>(&mut self, ask: &Ask<T>, why: Option<Setback>, now: Instant) {
+    pub(crate) fn lookup_failed<T>(&mut self, ask: &Ask<T>, why: Option<Failure>, now: Instant) {
         if self.answered(ask).is_some() {
             self.back_off(&ask.name, why, now);
         }
@@ -236,7 +227,7 @@ impl State {
     }
 
     fn start_without_commit(&mut self, name: &TopicPartition, now: Instant) {
-        let is_new = self.cluster.topics.get(name.topic()).is_some_and(Topic::was_recreated);
+        let is_new = self.metadata.topic(name.topic()).is_some_and(Topic::was_recreated);
         match self.reset_policy(if is_new { Reset::Earliest } else { Reset::Latest }) {
             Some(reset) => self.restart(name, Some(Lookup::Reset(reset))),
             None => self.halt(name, Error::NoOffset { partition: name.clone() }, now),
@@ -273,7 +264,11 @@ impl State {
             Some(progress) if offset == progress.position() => {
                 let refusal = Error::partition(name, ErrorCode::OFFSET_OUT_OF_RANGE);
                 self.restart(name, None);
-                return self.raise(Source::Partition(name.clone()), Setback::Passing(refusal), now);
+                return self.raise(
+                    Source::Partition(name.clone()),
+                    Failure::Retriable(refusal),
+                    now,
+                );
             }
             Some(progress) if offset > progress.position() => {
                 let missed = progress.position()..offset;

@@ -139,7 +139,7 @@ impl State {
     /// With auto-commit on, commits what is done in partitions that are about to go.
     pub(super) fn commit_for_release(&mut self, names: &[TopicPartition], now: Instant) {
         if self.settings.enable_auto_commit {
-            let exists = |name: &&TopicPartition| self.cluster.partition(name).is_some();
+            let exists = |name: &&TopicPartition| self.metadata.partition(name).is_some();
             let names: Vec<_> = names.iter().filter(exists).cloned().collect();
             self.commit_changed(&names, Issuer::Unattended, now);
         }

@@ -1,8 +1,9 @@
 //! Which topics the consumer follows, and what news of them does to its partitions.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use ottla_protocol::{ErrorCode, TopicPartition, messages::MetadataResponse};
+use ottla_client::metadata::{Leader, RefreshId, Refreshed, Topic, Wanted, confirm_missing};
+use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::time::Instant;
 
 use super::{
@@ -10,73 +11,23 @@ use super::{
     partition::{Lookup, Replica, Reset},
 };
 use crate::{
-    cluster::{Leader, RefreshId, Topic, Wanted, believe},
     config::OffsetReset,
-    error::Error,
-    reaction::Setback,
+    error::{Error, Failure},
 };
 
 /// Metadata that is no older than this at an assignment needs no second look.
 const FRESH: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Default)]
-pub(super) struct Refresh {
-    requested: RefreshId,
-    started: RefreshId,
-    finished: RefreshId,
-    finished_at: Option<Instant>,
-    /// The request is for something new, and not a retry, so it is not paced.
-    urgent: bool,
-    /// Topics that look-ups and the group's leader need, and how many need each.
-    interests: BTreeMap<String, usize>,
-}
-
 impl State {
     pub(crate) fn request_refresh(&mut self) -> RefreshId {
-        let next = RefreshId(self.refresh.started.0 + 1);
-        self.wake.control |= self.refresh.requested < next;
-        self.refresh.requested = next;
-        next
+        self.metadata.request_refresh()
     }
 
     pub(crate) fn request_refresh_now(&mut self) -> RefreshId {
-        self.refresh.urgent = true;
-        self.wake.control = true;
-        self.request_refresh()
-    }
-
-    pub(crate) fn has_refreshed(&self, id: RefreshId) -> bool {
-        self.refresh.finished >= id
-    }
-
-    pub(crate) fn last_refresh(&self) -> RefreshId {
-        self.refresh.finished
-    }
-
-    pub(crate) fn refresh_is_wanted(&self) -> bool {
-        !self.has_refreshed(self.refresh.requested)
-    }
-
-    pub(crate) fn refresh_is_urgent(&self) -> bool {
-        self.refresh.urgent
-    }
-
-    pub(crate) fn add_interest(&mut self, topic: &str) {
-        *self.refresh.interests.entry(topic.to_owned()).or_default() += 1;
-    }
-
-    pub(crate) fn remove_interest(&mut self, topic: &str) {
-        if let Some(count) = self.refresh.interests.get_mut(topic) {
-            *count -= 1;
-            if *count == 0 {
-                self.refresh.interests.remove(topic);
-            }
-        }
+        self.metadata.request_refresh_now()
     }
 
     pub(crate) fn begin_refresh(&mut self) -> (RefreshId, Wanted) {
-        self.refresh.started.0 += 1;
-        self.refresh.urgent = false;
         let mut wanted = Wanted::default();
         match &self.subscription {
             Subscription::Topics(topics) => wanted.names.clone_from(topics),
@@ -84,41 +35,31 @@ impl State {
             Subscription::None | Subscription::Manual => {}
         }
         let owned = self.partitions.keys().map(TopicPartition::topic).chain(self.offered_topics());
-        for topic in owned.chain(self.refresh.interests.keys().map(String::as_str)) {
+        for topic in owned {
             if !wanted.names.contains(topic) {
                 wanted.names.insert(topic.to_owned());
             }
         }
-        (self.refresh.started, wanted)
+        self.metadata.begin_refresh(wanted)
     }
 
-    pub(crate) fn finish_refresh(
-        &mut self,
-        id: RefreshId,
-        reply: MetadataResponse,
-        version: i16,
-        wanted: &Wanted,
-        now: Instant,
-    ) {
-        self.cluster.update(reply, version, wanted, now);
-        (self.refresh.finished, self.refresh.finished_at) = (id, Some(now));
+    pub(crate) fn finish_refresh(&mut self, refreshed: Refreshed) {
+        let (now, all) = (refreshed.at, refreshed.wanted.all);
+        self.metadata.finish_refresh(refreshed);
         self.faults.clear(&Source::Metadata);
-        if wanted.all {
+        if all {
             self.match_pattern();
         }
 
-        let news = self.cluster.topics.iter().filter_map(|(name, topic)| {
+        let news = self.metadata.topics().iter().filter_map(|(name, topic)| {
             Some((Source::Topic(name.clone()), self.topic_fault(name, topic)?))
         });
         let news = Vec::from_iter(news);
-        for (source, setback) in news {
-            match setback {
-                Some(setback) => self.raise(source, setback, now),
+        for (source, failure) in news {
+            match failure {
+                Some(failure) => self.raise(source, failure, now),
                 None => self.faults.withdraw(&source),
             }
-        }
-        if self.cluster.is_doubted() {
-            self.request_refresh();
         }
         let names: Vec<_> = self.partitions.keys().cloned().collect();
         self.route(&names, now);
@@ -127,17 +68,17 @@ impl State {
     }
 
     /// What to tell the application of a topic, if that is its concern: a fault, or none.
-    fn topic_fault(&self, name: &str, topic: &Topic) -> Option<Option<Setback>> {
-        let setback = topic.setback(name);
+    fn topic_fault(&self, name: &str, topic: &Topic) -> Option<Option<Failure>> {
+        let failure = topic.failure(name).map(ottla_client::Failure::convert);
         match &self.subscription {
-            Subscription::Topics(topics) => topics.contains(name).then_some(setback),
-            Subscription::Manual => self.reads_topic(name).then_some(setback),
-            Subscription::Pattern { .. } => match setback {
+            Subscription::Topics(topics) => topics.contains(name).then_some(failure),
+            Subscription::Manual => self.reads_topic(name).then_some(failure),
+            Subscription::Pattern { .. } => match failure {
                 None => self.is_subscribed_to(name).then_some(None),
                 Some(_) if !self.reads_topic(name) => None,
                 // Topics come and go, and the group soon takes this one away.
-                Some(Setback::Lasting(gone @ Error::UnknownTopic { .. })) => {
-                    Some(Some(Setback::Passing(gone)))
+                Some(Failure::Persistent(gone @ Error::UnknownTopic { .. })) => {
+                    Some(Some(Failure::Retriable(gone)))
                 }
                 fault => Some(fault),
             },
@@ -156,28 +97,28 @@ impl State {
         names: impl IntoIterator<Item = &'a TopicPartition>,
         now: Instant,
     ) {
-        let is_old = self.refresh.finished_at.is_some_and(|at| now > at + FRESH);
+        let is_old = self.metadata.refreshed_at().is_some_and(|at| now > at + FRESH);
         for name in names {
             let Some(partition) = self.partitions.get_mut(name) else { continue };
-            let Some(topic) = self.cluster.topics.get(name.topic()) else {
+            let Some(topic) = self.metadata.topic(name.topic()) else {
                 self.request_refresh_now();
                 continue;
             };
             let route = &mut partition.route;
-            route.doubted = topic.error.is_some();
-            let info = topic.partitions.get(&name.partition());
-            let earlier = info.and_then(|_| route.incarnation.replace(topic.incarnation));
-            let recreated = earlier.is_some_and(|earlier| topic.incarnation.replaces(earlier));
+            route.doubted = topic.error().is_some();
+            let info = topic.partitions().get(&name.partition());
+            let earlier = info.and_then(|_| route.incarnation.replace(topic.identity()));
+            let recreated = earlier.is_some_and(|earlier| topic.identity().replaces(earlier));
             let replica_is_gone = route.replica.is_some_and(|Replica { node, .. }| {
-                self.cluster.address(node).is_none()
+                self.metadata.address(node).is_none()
                     || info.is_none_or(|i| !i.replicas.contains(&node) || i.offline.contains(&node))
             });
             // Only the next refresh can tell whether a new id is believed.
-            let is_contested = topic.error == Some(ErrorCode::INCONSISTENT_TOPIC_ID);
+            let is_contested = topic.error() == Some(ErrorCode::INCONSISTENT_TOPIC_ID);
             let was_hearsay = route.hearsay.is_some();
-            route.hearsay.take_if(|id| self.refresh.finished >= *id && !is_contested);
+            route.hearsay.take_if(|id| self.metadata.has_refreshed(*id) && !is_contested);
             let is_hearsay = (is_old || is_contested) && info.is_some() && earlier.is_none();
-            let topic_has_error = topic.error.is_some();
+            let topic_has_error = topic.error().is_some();
             let leaderless = Leader { node: None, ..route.leader };
             if replica_is_gone {
                 route.replica = None;
@@ -189,9 +130,9 @@ impl State {
             if recreated {
                 self.start_recreated(name, was_hearsay);
             }
-            match self.cluster.locate(name) {
+            match self.metadata.locate(name) {
                 Ok((_, leader)) => self.follow(name, leader),
-                Err(setback) => {
+                Err(failure) => {
                     self.follow(
                         name,
                         Leader { epoch: leaderless.epoch.filter(|_| !recreated), ..leaderless },
@@ -200,7 +141,7 @@ impl State {
                     if !topic_has_error {
                         let source = Source::Partition(name.clone());
                         let since = self.faults.since(&source).unwrap_or(now);
-                        self.raise(source, believe(setback, since, now), now);
+                        self.raise(source, confirm_missing(failure, since, now).convert(), now);
                     }
                 }
             }

@@ -60,18 +60,13 @@ impl State {
     pub(crate) fn group_metadata(&self) -> Option<GroupMetadata> {
         let group_id = self.settings.group_id.clone()?;
         Some(match self.subscription {
-            Subscription::Manual => GroupMetadata {
+            Subscription::Manual => GroupMetadata::new(group_id, String::new(), -1, None),
+            _ => GroupMetadata::new(
                 group_id,
-                member_id: String::new(),
-                generation: -1,
-                instance_id: None,
-            },
-            _ => GroupMetadata {
-                group_id,
-                member_id: self.identity()?.member_id.clone(),
-                generation: self.identity()?.generation,
-                instance_id: self.settings.group_instance_id.clone(),
-            },
+                self.identity()?.member_id.clone(),
+                self.identity()?.generation,
+                self.settings.group_instance_id.clone(),
+            ),
         })
     }
 }

@@ -9,7 +9,11 @@ use super::{
     partition::{Lookup, Partition, Reset, Stage},
     progress::Progress,
 };
-use crate::{error::Error, offset::PartitionStart, reaction::Setback, wire::check_topic};
+use crate::{
+    error::{Error, Failure},
+    offset::PartitionStart,
+    wire::check_topic,
+};
 
 pub(super) fn check_offset(name: &TopicPartition, offset: i64) -> Result<(), Error> {
     match offset {
@@ -180,8 +184,8 @@ impl State {
         let own = [Source::Partition(name.clone()), Source::Topic(name.topic().into())];
         let mut sources = own.iter().chain(asked.then_some(&Source::CommittedOffsets));
         let lasting = sources.find_map(|source| match self.faults.latest(source)? {
-            Setback::Lasting(error) => Some(error),
-            Setback::Passing(_) => None,
+            Failure::Persistent(error) => Some(error),
+            Failure::Retriable(_) => None,
         });
         lasting.or(self.fatal.as_ref()).cloned().map(Err)
     }

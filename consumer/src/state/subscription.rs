@@ -126,7 +126,7 @@ impl State {
             Subscription::None | Subscription::Manual => false,
             Subscription::Topics(topics) => topics.contains(topic),
             Subscription::Pattern { whole_name, .. } => {
-                let internal = self.cluster.topics.get(topic).is_some_and(|topic| topic.internal);
+                let internal = self.metadata.topic(topic).is_some_and(|topic| topic.is_internal());
                 whole_name.is_match(topic) && !(internal && self.settings.exclude_internal_topics)
             }
         }
@@ -134,8 +134,8 @@ impl State {
 
     /// Follows topics that have come and gone, after a listing of all of them.
     pub(super) fn match_pattern(&mut self) {
-        let topics: BTreeSet<_> = (self.cluster.topics.iter())
-            .filter(|(name, topic)| !topic.partitions.is_empty() && self.is_subscribed_to(name))
+        let topics: BTreeSet<_> = (self.metadata.topics().iter())
+            .filter(|(name, topic)| !topic.partitions().is_empty() && self.is_subscribed_to(name))
             .map(|(name, _)| name.to_string())
             .collect();
         if let Subscription::Pattern { matched, .. } = &mut self.subscription

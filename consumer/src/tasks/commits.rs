@@ -16,8 +16,8 @@ pub(super) async fn run(brokers: Arc<Brokers>) -> Infallible {
         shared.wait(&shared.signals.control, |state, now| state.commits_due(now)).await;
         let mut coordinator = brokers.coordinator.lock().await;
         // Connecting may take long, so what to send, and as whom, is decided after it.
-        if let Err(setback) = coordinator.version::<OffsetCommitRequest>().await {
-            shared.lock().commits_set_back(setback, Instant::now());
+        if let Err(failure) = coordinator.version::<OffsetCommitRequest>().await {
+            shared.lock().commits_set_back(failure, Instant::now());
             continue;
         }
         let Some(batch) = shared.lock().launch_commits(Instant::now()) else { continue };

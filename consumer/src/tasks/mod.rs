@@ -1,13 +1,13 @@
 //! The consumer's background tasks. Each is a thin loop around decisions made by the state.
 
 mod commits;
-mod metadata;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod positions;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
+use ottla_client::{metadata, unwind};
 use tokio::{
     task::{JoinSet, yield_now},
     time::Instant,
@@ -19,7 +19,6 @@ use crate::{
     error::{Cause, Error},
     fetch, group,
     shared::Shared,
-    unwind,
 };
 
 /// How much a decoding task produces before it lets others run.

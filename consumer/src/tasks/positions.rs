@@ -6,13 +6,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ottla_client::{
+    metadata::NodeId,
+    offset_requests::{EARLIEST, LATEST, Query},
+};
 use tokio::time::Instant;
 
 use super::Tasks;
 use crate::{
-    brokers::{Brokers, EARLIEST, LATEST, Query},
-    cluster::NodeId,
-    reaction::Setback,
+    brokers::Brokers,
+    error::Failure,
     state::{Ask, Due, Reset, Source, State},
 };
 
@@ -44,7 +47,7 @@ async fn committed(brokers: Arc<Brokers>, asks: Vec<Ask<()>>) {
 
 async fn validate(brokers: Arc<Brokers>, node: NodeId, asks: Vec<Ask<i32>>) {
     let queries: Vec<_> = asks.iter().map(|ask| query(ask, ask.what)).collect();
-    let answers = brokers.epoch_ends(node, &queries).await;
+    let answers = brokers.leaders.epoch_ends(node, &queries).await;
     let answers = answers.map(|answers| move |ask: &Ask<i32>| answers.get(&ask.name));
     apply(&brokers, Source::Lookups(node), &asks, answers, State::found_epoch_end);
 }
@@ -96,7 +99,7 @@ fn apply<T, A>(
     brokers: &Brokers,
     source: Source,
     asks: &[Ask<T>],
-    answers: Result<impl Fn(&Ask<T>) -> Result<A, Setback>, Setback>,
+    answers: Result<impl Fn(&Ask<T>) -> Result<A, Failure>, Failure>,
     found: fn(&mut State, &Ask<T>, A, Instant),
 ) {
     let (mut state, now) = (brokers.shared.lock(), Instant::now());
@@ -108,16 +111,16 @@ fn apply<T, A>(
             for ask in asks {
                 match answer(ask) {
                     Ok(answer) => found(&mut state, ask, answer, now),
-                    Err(setback) => {
+                    Err(failure) => {
                         failed = true;
-                        state.lookup_failed(ask, Some(setback), now);
+                        state.lookup_failed(ask, Some(failure), now);
                     }
                 }
             }
         }
-        Err(setback) => {
+        Err(failure) => {
             asks.iter().for_each(|ask| state.lookup_failed(ask, None, now));
-            state.raise(source, setback, now);
+            state.raise(source, failure, now);
         }
     }
     if failed && from_leader {

@@ -67,7 +67,10 @@ fn a_file_is_laid_over_earlier_settings_whole_or_not_at_all() {
 fn credentials(lines: &str) -> (String, String) {
     let settings =
         settle(&format!("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n{lines}"));
-    (settings.sasl_username.unwrap(), settings.sasl_password.unwrap().expose().into())
+    (
+        settings.sasl_username.clone().unwrap(),
+        settings.sasl_password.clone().unwrap().expose().into(),
+    )
 }
 
 #[test]
@@ -116,10 +119,11 @@ fn no_error_shows_a_secret() {
 fn debug_shows_no_secret() {
     let mut config = ConsumerConfig::default();
     let secret = |key: &&str| key.contains("password") || key.ends_with(".pem");
-    for key in crate::config::settings::TABLE.iter().map(|setting| setting.key).filter(secret) {
+    for key in Settings::TABLE.iter().map(|setting| setting.key).filter(secret) {
         config.set(key, "hunter2").unwrap();
     }
     config.set("sasl.jaas.config", "M required password=hunter2;").unwrap();
-    let shown = format!("{config:?} {:?}", config.settings);
+    let login = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=a";
+    let shown = format!("{config:?} {:?}", settle(&format!("{login}\nsasl.password=hunter2")));
     assert!(shown.contains("ssl.key.pem") && !shown.contains("hunter2"), "{shown}");
 }

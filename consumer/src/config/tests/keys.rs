@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use super::*;
 
 #[test]
@@ -168,7 +170,7 @@ fn two_names_of_one_setting_must_agree() {
 fn an_empty_typed_value_is_no_value() {
     let config = ConsumerConfig::new("kafka").group_id("").sasl_password("").ssl_ca_location("");
     let s = config.sasl_jaas_config("").ssl_ca_pem("").into_settings().unwrap();
-    assert_eq!((s.group_id, s.sasl_password, s.ssl_ca_location), (None, None, None));
+    assert_eq!((&s.group_id, &s.sasl_password, &s.ssl_ca_location), (&None, &None, &None));
 }
 
 #[test]

@@ -5,7 +5,10 @@ mod reference;
 
 use std::time::Duration;
 
+use ottla_client::config::Table;
+
 use super::*;
+use crate::Error;
 
 /// A configuration from lines of a properties file, with a bootstrap server.
 fn load(lines: &str) -> Result<ConsumerConfig, Error> {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use ottla_client::config::{foreign, guarded_keys};
+
 use super::*;
-use crate::config::{foreign, guarded::GUARDED, settings::TABLE};
 
 /// A link to the page in `docs/`, which packaging replaces with a copy.
 const MANUAL: &str = include_str!("configuration.md");
@@ -24,17 +25,17 @@ fn the_manual_lists_each_setting_with_its_names_method_and_default() {
         .collect();
 
     let defaults = Settings::default();
-    for setting in TABLE {
+    for setting in Settings::TABLE {
         let names = setting.names().collect::<Vec<_>>().join(" ");
         let row = (names, setting.method.into(), (setting.show)(&defaults).unwrap_or_default());
         assert!(documented.contains(&row), "the manual lacks {row:?}");
     }
-    assert_eq!(documented.len(), TABLE.len());
+    assert_eq!(documented.len(), Settings::TABLE.len());
 }
 
 #[test]
 fn the_manual_lists_each_key_that_is_refused() {
-    for guarded in GUARDED {
+    for guarded in guarded_keys::<Settings>() {
         assert!(MANUAL.contains(&format!("`{}`", guarded.key)), "{}", guarded.key);
     }
 }
@@ -42,8 +43,10 @@ fn the_manual_lists_each_key_that_is_refused() {
 #[test]
 fn no_name_is_used_twice() {
     let mut seen = BTreeSet::new();
-    let foreign = GUARDED.iter().map(|each| each.key).chain(foreign::IGNORED.iter().copied());
-    for name in TABLE.iter().flat_map(|setting| setting.names()).chain(foreign) {
+    let foreign = guarded_keys::<Settings>()
+        .map(|each| each.key)
+        .chain([foreign::IGNORED, foreign::PRODUCER_KEYS].concat());
+    for name in Settings::TABLE.iter().flat_map(|setting| setting.names()).chain(foreign) {
         assert!(seen.insert(name), "{name}");
     }
 }
@@ -51,7 +54,7 @@ fn no_name_is_used_twice() {
 #[test]
 fn each_default_reads_back_as_itself() {
     let mut config = ConsumerConfig::default();
-    for setting in TABLE {
+    for setting in Settings::TABLE {
         if let Some(default) = config.get(setting.key) {
             assert_eq!(config.set(setting.key, &default).unwrap().get(setting.key), Some(default));
         }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use ottla_assignor::{Assignor, Partitions, SubscriptionContext};
+use ottla_client::unwind;
 use ottla_protocol::{
     ApiKey, ErrorCode,
     group::{PROTOCOL_TYPE, Subscription},
     messages::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse},
 };
 
-use super::{Classic, Failure};
+use super::{Classic, JoinFailure};
 use crate::{
-    error::Error,
+    error::{Error, Failure},
     group::{leader, membership::fail, restart},
-    reaction::Setback,
-    unwind, wire,
+    wire,
 };
 
 /// The first version of JoinGroup with static members.
@@ -28,7 +28,10 @@ pub(super) struct Bid {
 }
 
 impl Classic {
-    pub(super) async fn join(&mut self, reason: &str) -> Result<(Bid, JoinGroupResponse), Failure> {
+    pub(super) async fn join(
+        &mut self,
+        reason: &str,
+    ) -> Result<(Bid, JoinGroupResponse), JoinFailure> {
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
         let version = self.heart.coordinator.version::<JoinGroupRequest>().await?;
@@ -79,14 +82,14 @@ impl Classic {
                 {
                     continue;
                 }
-                return Err(Failure::Again);
+                return Err(JoinFailure::Again);
             }
             self.check(ApiKey::JoinGroup, joined.error_code)?;
             return Ok((bid, joined));
         }
     }
 
-    fn protocols(&self, bid: &Bid) -> Result<Vec<JoinGroupRequestProtocol>, Setback> {
+    fn protocols(&self, bid: &Bid) -> Result<Vec<JoinGroupRequestProtocol>, Failure> {
         let context =
             SubscriptionContext::new(&bid.topics).with_owned(bid.owned.clone(), self.assigned_in);
         let protocol = |assignor: &Arc<dyn Assignor>| {
@@ -104,7 +107,7 @@ impl Classic {
                 Ok(metadata) => {
                     Ok(JoinGroupRequestProtocol { name, metadata, ..Default::default() })
                 }
-                Err(cause) => Err(Setback::Lasting(leader::failure(&name, cause))),
+                Err(cause) => Err(Failure::Persistent(leader::failure(&name, cause))),
             }
         };
         let protocols: Result<_, _> = self.shared.settings.assignors.iter().map(protocol).collect();

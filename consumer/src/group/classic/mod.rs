@@ -5,6 +5,7 @@ mod join;
 use std::{collections::BTreeSet, sync::Arc};
 
 use ottla_assignor::{AssignmentContext, Assignor, Partitions, RebalanceProtocol};
+use ottla_client::{net::Backoff, reaction::Reaction, unwind};
 use ottla_protocol::{
     ApiKey, ErrorCode,
     group::{Assignment, PROTOCOL_TYPE},
@@ -20,11 +21,9 @@ use super::{
     restart,
 };
 use crate::{
-    net::Backoff,
-    reaction::{Reaction, Setback},
+    error::Failure,
     shared::Shared,
     state::{Identity, Source},
-    unwind,
 };
 
 pub(super) struct Classic {
@@ -55,20 +54,20 @@ struct Term {
     rejoin: Option<(Instant, &'static str)>,
 }
 
-enum Failure {
+enum JoinFailure {
     /// Join again at once.
     Again,
-    Later(Setback),
+    Later(Failure),
     Over(Over),
 }
 
-impl From<Setback> for Failure {
-    fn from(setback: Setback) -> Self {
-        Self::Later(setback)
+impl From<Failure> for JoinFailure {
+    fn from(failure: Failure) -> Self {
+        Self::Later(failure)
     }
 }
 
-impl From<Over> for Failure {
+impl From<Over> for JoinFailure {
     fn from(over: Over) -> Self {
         Self::Over(over)
     }
@@ -184,16 +183,16 @@ impl Classic {
         loop {
             match self.join_and_sync(reason).await {
                 Ok(term) => return Ok(term),
-                Err(Failure::Over(over)) => return Err(over),
-                Err(Failure::Again) if std::mem::take(&mut may_hurry) => continue,
-                Err(Failure::Again) => may_hurry = true,
-                Err(Failure::Later(setback)) => note(&shared, setback),
+                Err(JoinFailure::Over(over)) => return Err(over),
+                Err(JoinFailure::Again) if std::mem::take(&mut may_hurry) => continue,
+                Err(JoinFailure::Again) => may_hurry = true,
+                Err(JoinFailure::Later(failure)) => note(&shared, failure),
             }
             self.heart.during(self.identity.as_ref(), true, sleep(backoff.next())).await?;
         }
     }
 
-    async fn join_and_sync(&mut self, reason: &str) -> Result<Term, Failure> {
+    async fn join_and_sync(&mut self, reason: &str) -> Result<Term, JoinFailure> {
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
         let (bid, joined) = self.join(reason).await?;
@@ -210,7 +209,7 @@ impl Classic {
         else {
             let error =
                 leader::failure(&name, "the group chose it, but this member does not have it");
-            return Err(Setback::Lasting(error).into());
+            return Err(Failure::Persistent(error).into());
         };
         let leads = joined.leader == identity.member_id;
         let alone = joined.members.len() == 1;
@@ -235,7 +234,7 @@ impl Classic {
             && self.assigned_in < 0
             && plan.assignments.is_empty();
         let plan_failed =
-            plan.failure.map(|error| note(&shared, Setback::Lasting(error))).is_some();
+            plan.failure.map(|error| note(&shared, Failure::Persistent(error))).is_some();
 
         let request = SyncGroupRequest {
             group_id: shared.settings.group(),
@@ -262,7 +261,7 @@ impl Classic {
             Ok(assignment) => (assignment, true),
             Err(error) => {
                 let cause = format!("the leader sent an assignment that cannot be read: {error}");
-                note(&shared, Setback::Lasting(leader::failure(&name, cause)));
+                note(&shared, Failure::Persistent(leader::failure(&name, cause)));
                 (Assignment::default(), false)
             }
         };
@@ -298,14 +297,14 @@ impl Classic {
         self.identity = Some(identity.clone());
     }
 
-    fn check(&mut self, api: ApiKey, code: ErrorCode) -> Result<(), Failure> {
+    fn check(&mut self, api: ApiKey, code: ErrorCode) -> Result<(), JoinFailure> {
         if code == ErrorCode::UNKNOWN_MEMBER_ID {
             self.member_id.clear();
         }
         match Reaction::to(api, code) {
             _ if code.is_ok() => Ok(()),
-            Reaction::Rejoin => Err(Failure::Again),
-            Reaction::Lost if self.identity.is_none() => Err(Failure::Again),
+            Reaction::Rejoin => Err(JoinFailure::Again),
+            Reaction::Lost if self.identity.is_none() => Err(JoinFailure::Again),
             Reaction::Lost => Err(lose(&self.shared, code).into()),
             Reaction::Fatal => Err(reject(&self.shared, code, None).into()),
             _ => Err(self.heart.coordinator.refusal(api, code, None).into()),
@@ -333,7 +332,7 @@ impl Classic {
             context = context.with_user_data(data);
         }
         if let Err(panic) = unwind::catch(|| assignor.on_assignment(&context)) {
-            note(&self.shared, Setback::Lasting(leader::failure(assignor.name(), panic)));
+            note(&self.shared, Failure::Persistent(leader::failure(assignor.name(), panic)));
         }
 
         self.assigned_in = generation;

@@ -33,7 +33,7 @@ impl Subscriber for Lines {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= Level::INFO
+        *metadata.level() <= Level::INFO && metadata.target().starts_with("ottla_consumer")
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -160,4 +160,20 @@ async fn an_error_is_a_warning_only_if_no_poll_returns_it() {
     drop(a);
     let lines = trace.lines.0.lock().unwrap();
     assert_eq!(lines.iter().filter(|line| line.starts_with("WARN no poll")).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_of_the_client_layer_have_the_consumers_target() {
+    let trace = Trace::start();
+    let scene = Scene::new(Protocol::NextGen, 1);
+    let mut config = scene.config("a");
+    config.set("favourite.colour", "green").unwrap();
+    trace.assert_told(&["WARN ignoring an unknown setting"]);
+
+    let mut a = scene.reader(config).await;
+    scene.cluster.all_links().cut();
+    scene.cluster.all_links().restore();
+    poll_for([&mut a], 10).await;
+    let told = trace.lines.0.lock().unwrap().join("\n");
+    assert!(told.contains("INFO lost the connection") && told.contains("INFO regained"), "{told}");
 }

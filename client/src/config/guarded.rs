@@ -1,0 +1,35 @@
+//! Keys of other clients that are refused, since ignoring them would be unsafe.
+
+/// A key that would be unsafe to ignore, unless its value is empty or one of `harmless`.
+pub struct Guarded {
+    pub key: &'static str,
+    pub harmless: &'static [&'static str],
+    pub advice: &'static str,
+}
+
+pub const fn guard(key: &'static str, harmless: &'static [&str], advice: &'static str) -> Guarded {
+    Guarded { key, harmless, advice }
+}
+
+const STORES: &[&str] = &["JKS", "PKCS12", "PEM"];
+const STORE_ADVICE: &str = "only JKS, PKCS12 and PEM stores can be read";
+const USE_RUSTLS: &str = "not supported as a setting; build it into `rustls_config`";
+
+/// The keys that every kind of client refuses.
+pub(super) const GUARDED: &[Guarded] = &[
+    guard("config.providers", &[], "placeholders are not expanded; `set` the values themselves"),
+    guard("zookeeper.connect", &[], "clients find the cluster through `bootstrap.servers`"),
+    guard("ssl.truststore.type", STORES, STORE_ADVICE),
+    guard("ssl.keystore.type", STORES, STORE_ADVICE),
+    guard(
+        "ssl.protocol",
+        &["TLS", "SSL", "TLSv1.2", "TLSv1.3"],
+        "only TLSv1.2 and TLSv1.3 are spoken; `ssl.enabled.protocols` chooses between them",
+    ),
+    guard("ssl.cipher.suites", &[], USE_RUSTLS),
+    guard("ssl.curves.list", &[], USE_RUSTLS),
+    guard("ssl.sigalgs.list", &[], USE_RUSTLS),
+    guard("ssl.crl.location", &[], USE_RUSTLS),
+    guard("ssl.engine.factory.class", &[], USE_RUSTLS),
+    guard("ssl.engine.location", &[], USE_RUSTLS),
+];

@@ -1,0 +1,191 @@
+//! Logging in, and doing so again before the broker ends the session (KIP-368).
+
+mod oauth;
+mod scram;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ottla_protocol::{
+    ApiKey, ErrorCode,
+    messages::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest},
+};
+use tokio::time::Instant;
+
+use self::{oauth::OAuth, scram::Scram};
+use super::{channel::Channel, versions::Versions};
+use crate::{
+    Error,
+    config::{SaslMechanism, Secret, Settings},
+};
+
+/// The mechanism and its credentials, shared by all connections.
+pub(super) struct Sasl {
+    mechanism: SaslMechanism,
+    credentials: Credentials,
+}
+
+enum Credentials {
+    /// The mechanism's only message.
+    Plain(Secret),
+    Scram(Scram),
+    OAuth(OAuth),
+}
+
+impl Sasl {
+    pub(super) fn new(settings: &Settings) -> Result<Option<Self>, Error> {
+        let Some(mechanism) = settings.sasl_mechanism else { return Ok(None) };
+        let user = settings.sasl_username.as_deref().unwrap_or_default();
+        let password = settings.sasl_password.as_ref().map_or("", Secret::expose);
+        let is_token = settings.sasl_jaas_config.as_ref().is_some_and(|jaas| jaas.delegation_token);
+        let scram = |hash| Credentials::Scram(Scram::new(hash, user, password, is_token));
+        let credentials = match mechanism {
+            SaslMechanism::Plain => {
+                Credentials::Plain(Secret::new(format!("\0{user}\0{password}")))
+            }
+            SaslMechanism::ScramSha256 => scram(scram::Hash::Sha256),
+            SaslMechanism::ScramSha512 => scram(scram::Hash::Sha512),
+            SaslMechanism::OAuthBearer => Credentials::OAuth(OAuth::new(settings)?),
+        };
+        Ok(Some(Self { mechanism, credentials }))
+    }
+
+    /// Logs in on a new connection. Returns when to renew the session, if it ever ends.
+    pub(super) async fn log_in(
+        &self,
+        channel: &mut Channel,
+        versions: &Versions,
+    ) -> Result<Option<Instant>, Error> {
+        self.authenticate(channel, versions, |channel| {
+            let protocol = channel.context.settings().security_protocol;
+            let advice = format!(
+                "the port does not use SASL, but `security.protocol` is {protocol}; set it to {}, \
+                 or use the port that does",
+                protocol.with_sasl(false)
+            );
+            Error::authentication(&channel.broker, advice)
+        })
+        .await
+    }
+
+    /// Logs in again. A broker allows that once a second; sooner, a new connection has to do.
+    pub(super) async fn renew(
+        &self,
+        channel: &mut Channel,
+        versions: &Versions,
+    ) -> Result<Option<Instant>, Error> {
+        self.authenticate(channel, versions, |channel| {
+            Error::connection(&channel.broker, "the broker would not renew the login")
+        })
+        .await
+    }
+
+    /// `unexpected` makes the error for a broker that expects no login at this point.
+    async fn authenticate(
+        &self,
+        channel: &mut Channel,
+        versions: &Versions,
+        unexpected: fn(&Channel) -> Error,
+    ) -> Result<Option<Instant>, Error> {
+        let mechanism = self.mechanism;
+        let (code, offered) = handshake(channel, versions, mechanism.to_string()).await?;
+        let version = versions.highest(ApiKey::SaslAuthenticate, &channel.broker)?;
+        let mut exchange = Exchange { channel, version, mechanism, sent_at: Instant::now() };
+        match code {
+            ErrorCode::NONE => {}
+            ErrorCode::ILLEGAL_SASL_STATE => return Err(unexpected(exchange.channel)),
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
+                let advice = format!("it is not enabled there; set `sasl.mechanism` to {offered}");
+                return Err(exchange.refusal(advice));
+            }
+            code => return Err(exchange.refusal(code)),
+        }
+        let last = match &self.credentials {
+            Credentials::Plain(message) => exchange.step(message.expose()).await?,
+            Credentials::Scram(scram) => scram.authenticate(&mut exchange).await?,
+            Credentials::OAuth(oauth) => oauth.authenticate(&mut exchange).await?,
+        };
+
+        // The broker only looks at the session when a request arrives, so it is enough to renew
+        // before sending. The spread keeps connections from all renewing at once.
+        let lifetime = u64::try_from(last.session_lifetime_ms).ok().filter(|&millis| millis > 0);
+        let share = 0.85 + exchange.channel.context.rng().f64() * 0.05;
+        let renew_after = lifetime.map(|millis| Duration::from_millis(millis).mul_f64(share));
+        Ok(renew_after.and_then(|after| exchange.sent_at.checked_add(after)))
+    }
+}
+
+/// Asks a broker, on a connection without SASL, whether it wants a login.
+pub(super) async fn check_not_required(
+    channel: &mut Channel,
+    versions: &Versions,
+) -> Result<(), Error> {
+    if versions.highest(ApiKey::SaslHandshake, &channel.broker).is_err() {
+        return Ok(());
+    }
+    // A port with SASL refuses the empty name and lists its mechanisms. One without it objects to
+    // the handshake as such, and carries on.
+    let (code, offered) = handshake(channel, versions, String::new()).await?;
+    if code != ErrorCode::UNSUPPORTED_SASL_MECHANISM {
+        return Ok(());
+    }
+    let protocol = channel.context.settings().security_protocol;
+    let advice = format!(
+        "the port requires SASL, but `security.protocol` is {protocol}; set it to {}, and \
+         `sasl.mechanism` to {offered}",
+        protocol.with_sasl(true)
+    );
+    Err(Error::authentication(&channel.broker, advice))
+}
+
+/// Returns the outcome, and the broker's mechanisms as text for a message.
+async fn handshake(
+    channel: &mut Channel,
+    versions: &Versions,
+    mechanism: String,
+) -> Result<(ErrorCode, String), Error> {
+    let version = versions.highest(ApiKey::SaslHandshake, &channel.broker)?;
+    let mut response =
+        channel.call(&SaslHandshakeRequest { mechanism, ..Default::default() }, version).await?;
+    response.mechanisms.sort();
+    let offered = match &response.mechanisms[..] {
+        [only] if only == "GSSAPI" => "GSSAPI (Kerberos), which is not supported here".into(),
+        all => printable(&all.join(" or ")),
+    };
+    Ok((response.error_code, offered))
+}
+
+/// A broker's words, made fit for one line of a log.
+fn printable(text: &str) -> String {
+    text.chars().take(500).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// The messages of one login.
+struct Exchange<'a> {
+    channel: &'a mut Channel,
+    version: i16,
+    mechanism: SaslMechanism,
+    /// When the latest message was sent. A session cannot have begun earlier.
+    sent_at: Instant,
+}
+
+impl Exchange<'_> {
+    async fn step(&mut self, message: &str) -> Result<SaslAuthenticateResponse, Error> {
+        let request = SaslAuthenticateRequest {
+            auth_bytes: Bytes::from(message.to_owned()),
+            ..Default::default()
+        };
+        self.sent_at = Instant::now();
+        let response = self.channel.call(&request, self.version).await?;
+        match (response.error_code, response.error_message.as_deref()) {
+            (ErrorCode::NONE, _) => Ok(response),
+            (code, None | Some("")) => Err(self.refusal(code)),
+            (_, Some(reason)) => Err(self.refusal(reason)),
+        }
+    }
+
+    fn refusal(&self, reason: impl ToString) -> Error {
+        let reason = format!("{}: {}", self.mechanism, printable(&reason.to_string()));
+        Error::authentication(&self.channel.broker, reason)
+    }
+}
