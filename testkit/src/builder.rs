@@ -22,6 +22,7 @@ impl Default for ClusterBuilder {
             release: Release::default(),
             max_versions: BTreeMap::new(),
             fetch_session_slots: 1000,
+            charges_fetch_limits_in_advance: false,
             initial_rebalance_delay: Duration::ZERO,
             session_timeouts: Duration::from_millis(1)..=Duration::from_secs(30 * 60),
             consumer_heartbeat_interval: Duration::from_millis(500),
@@ -67,6 +68,27 @@ impl ClusterBuilder {
     /// Advertises nothing above `version` for one API. A negative version hides the API.
     pub fn max_version(mut self, key: ApiKey, version: i16) -> Self {
         self.0.max_versions.insert(key, version);
+        self
+    }
+
+    /// Advertises the versions that Azure Event Hubs has offered, of which the oldest are Fetch 6,
+    /// Metadata 5 and Produce 7. So there are no fetch sessions, leader epochs or topic ids. In all
+    /// else the cluster behaves as Kafka 3.9.
+    pub fn event_hubs_versions(self) -> Self {
+        self.release(Release::V3_9)
+            .max_version(ApiKey::Produce, 7)
+            .max_version(ApiKey::Fetch, 6)
+            .max_version(ApiKey::Metadata, 5)
+            .max_version(ApiKey::OffsetCommit, 8)
+            .max_version(ApiKey::OffsetFetch, 8)
+            .max_version(ApiKey::ApiVersions, 3)
+    }
+
+    /// Shares out a fetch's byte limit as Redpanda does: each partition whose high watermark is past
+    /// the fetch offset uses up its whole partition limit, whatever it returns. A partition that
+    /// waits behind an open transaction can then leave nothing for those after it.
+    pub fn charge_fetch_limits_in_advance(mut self) -> Self {
+        self.0.charges_fetch_limits_in_advance = true;
         self
     }
 

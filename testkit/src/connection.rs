@@ -5,7 +5,7 @@ use std::{io, pin::pin, sync::Arc, time::Duration};
 use bytes::{Buf, Bytes, BytesMut};
 use ottla_protocol::{ApiKey, Response, frame, frame::RequestHeader, messages::*};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep},
 };
 
@@ -13,9 +13,8 @@ use crate::{
     Connection, Received,
     api::{Call, Handler, unsupported_api_versions},
     hooks::Action,
-    network::Condition,
+    slow_link::{Path, Socket, Stream},
     state::Shared,
-    sync::wait_for,
 };
 
 /// Kafka's `socket.request.max.bytes`.
@@ -38,38 +37,45 @@ impl Outcome {
 pub(crate) async fn serve(
     shared: Arc<Shared>,
     connection: Connection,
-    stream: impl AsyncRead + AsyncWrite,
+    stream: impl Stream + 'static,
 ) {
-    let peer = Peer { shared, connection };
+    let (peer, mut socket) = (Peer { path: Path { shared, connection } }, Socket::new(stream));
     // A broker closes a connection on which it meets an error, and so does this one.
-    let _ = peer.run(pin!(stream)).await;
-    peer.shared.update(|state| state.network.open.remove(&peer.connection.id));
+    let _ = peer.run(&mut socket).await;
+    socket.close().await;
+    peer.path.shared.update(|state| state.network.open.remove(&peer.path.connection.id));
 }
 
 struct Peer {
-    shared: Arc<Shared>,
-    connection: Connection,
+    path: Path,
 }
 
 impl Peer {
-    async fn run(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+    async fn run(&self, socket: &mut Socket) -> io::Result<()> {
         let mut input = BytesMut::new();
         loop {
-            let frame = read_frame(&mut stream, &mut input).await?;
+            socket.follow(&self.path);
+            let frame = tokio::select! {
+                biased;
+                () = self.path.slowed(), if socket.is_direct() => continue,
+                frame = read_frame(&mut socket.stream, &mut input) => frame?,
+            };
             let mut processing = pin!(self.process(frame));
             // A request takes effect even if its sender does not stay for the answer.
             let outcome = tokio::select! {
                 biased;
                 outcome = &mut processing => outcome,
-                () = closed(&mut stream, &mut input) => {
-                    self.shared.update(|state| {
-                        if let Some(open) = state.network.open.get_mut(&self.connection.id) {
+                () = closed(&mut socket.stream, &mut input) => {
+                    self.path.shared.update(|state| {
+                        if let Some(open) = state.network.open.get_mut(&self.path.connection.id) {
                             open.abandoned = true;
                         }
                     });
                     processing.await
                 }
             };
+            socket.follow(&self.path);
+            let stream = &mut socket.stream;
             match outcome? {
                 Outcome::Reply { bytes, then_mute } => {
                     stream.write_all(&bytes).await?;
@@ -79,17 +85,17 @@ impl Peer {
                 }
                 Outcome::Close { last_bytes } => return stream.write_all(&last_bytes).await,
                 Outcome::Ignore => {
-                    return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
+                    return tokio::io::copy(stream, &mut tokio::io::sink()).await.map(drop);
                 }
             }
         }
     }
 
     async fn process(&self, frame: Bytes) -> io::Result<Outcome> {
-        self.audible().await;
+        self.path.audible().await;
         let (header, body) = frame::decode_request_header(&frame).map_err(io::Error::other)?;
         let key = ApiKey::from_code(header.api_key).ok_or(io::ErrorKind::Unsupported)?;
-        let versions = self.shared.settings.versions(key).ok_or(io::ErrorKind::Unsupported)?;
+        let versions = self.path.shared.settings.versions(key).ok_or(io::ErrorKind::Unsupported)?;
         if !versions.contains(&header.api_version) {
             return self.refuse_version(key, &header);
         }
@@ -121,7 +127,7 @@ impl Peer {
             SaslHandshakeRequest,
             SyncGroupRequest
         );
-        self.audible().await;
+        self.path.audible().await;
         Ok(outcome)
     }
 
@@ -129,7 +135,7 @@ impl Peer {
         if key != ApiKey::ApiVersions {
             return Ok(Outcome::close());
         }
-        let response = unsupported_api_versions(&self.shared.settings);
+        let response = unsupported_api_versions(&self.path.shared.settings);
         let bytes = encode::<ApiVersionsRequest>(&response, header)?;
         Ok(Outcome::Reply { bytes, then_mute: Duration::ZERO })
     }
@@ -140,12 +146,12 @@ impl Peer {
         body: Bytes,
     ) -> io::Result<Outcome> {
         let mut request = R::decode(&body, header.api_version).map_err(io::Error::other)?;
-        request.fill_names(&self.shared.state().topics);
+        request.fill_names(&self.path.shared.state().topics);
         let request = Arc::new(request);
         let actions = self.receive(R::KEY, &header, request.clone());
         let mut call = Call {
-            shared: &self.shared,
-            broker: self.connection.broker,
+            shared: &self.path.shared,
+            broker: self.path.connection.broker,
             version: header.api_version,
             client_id: header.client_id.as_deref().unwrap_or_default(),
             failure: None,
@@ -192,30 +198,23 @@ impl Peer {
     ) -> crate::hooks::Actions {
         let received = Received {
             at: Instant::now(),
-            broker: self.connection.broker,
-            connection: self.connection.id,
-            label: self.connection.label.clone(),
+            broker: self.path.connection.broker,
+            connection: self.path.connection.id,
+            label: self.path.connection.label.clone(),
             client_id: header.client_id.clone(),
             api_key,
             version: header.api_version,
             body,
         };
         // Hooks first: a test that waits for the log and then adds a hook means the next request.
-        let actions = self.shared.hooks.take(received.clone());
-        self.shared.update(|state| {
-            if let Some(open) = state.network.open.get_mut(&self.connection.id) {
+        let actions = self.path.shared.hooks.take(received.clone());
+        self.path.shared.update(|state| {
+            if let Some(open) = state.network.open.get_mut(&self.path.connection.id) {
                 open.connection.client_id.clone_from(&header.client_id);
             }
-            state.traffic.record(received, self.shared.settings.request_log_len);
+            state.traffic.record(received, self.path.shared.settings.request_log_len);
         });
         actions
-    }
-
-    async fn audible(&self) {
-        let Connection { label, broker, .. } = &self.connection;
-        let condition = || self.shared.state().network.condition(label.as_deref(), *broker);
-        wait_for(&self.shared.controlled, || (condition() != Condition::Silent).then_some(()))
-            .await;
     }
 }
 

@@ -20,6 +20,7 @@ mod placement;
 mod record;
 mod rule;
 mod settings;
+mod slow_link;
 mod snapshot;
 mod state;
 mod sync;

@@ -1,10 +1,11 @@
-use std::{fmt, io, pin::Pin, sync::Arc};
+use std::{fmt, io, pin::Pin, sync::Arc, time::Duration};
 
-use tokio::io::DuplexStream;
+use tokio::{io::DuplexStream, time::sleep};
 
 use crate::{
     Connection,
     network::{Condition, Route},
+    slow_link::Bandwidth,
     state::Shared,
     sync::wait_for,
 };
@@ -75,17 +76,43 @@ impl Link {
         self.set(Condition::Healthy);
     }
 
+    /// Delays every byte by half of `round_trip` in each direction, on open connections and new
+    /// ones. Requests that are sent together travel together. Making an in-memory connection takes
+    /// one round trip. Zero ends the delay.
+    #[doc(alias = "latency")]
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.shared.state().network.round_trips.set(&self.route, round_trip);
+        self.shared.link_slowed.notify_waiters();
+    }
+
+    /// Limits the link to this many bytes a second in each direction, which its connections share
+    /// evenly. A long reply arrives bit by bit. `None` ends the limit.
+    ///
+    /// # Panics
+    /// If the limit is zero. Use [`silence`](Self::silence) for that.
+    #[track_caller]
+    pub fn set_bandwidth(&self, bytes_per_second: impl Into<Option<u64>>) {
+        let limit = bytes_per_second.into();
+        assert!(limit != Some(0), "a link needs some bandwidth; silence it instead");
+        self.shared.state().network.bandwidths.set(&self.route, limit.map(Bandwidth::new));
+        self.shared.link_slowed.notify_waiters();
+    }
+
     /// The open connections, oldest first.
     pub fn connections(&self) -> Vec<Connection> {
         self.shared.state().network.on(&self.route).cloned().collect()
     }
 
     fn set(&self, condition: Condition) {
-        self.shared.control(|state| state.network.set_condition(&self.route, condition));
+        self.shared.control(|state| state.network.conditions.set(&self.route, condition));
     }
 
     async fn connect(self, address: (String, u16)) -> io::Result<DuplexStream> {
         let Self { shared, route: Route { label, .. } } = self;
+        let round_trip = shared.round_trip_to(&address, label.as_deref());
+        if !round_trip.is_zero() {
+            sleep(round_trip).await;
+        }
         let refused = || Err(io::ErrorKind::ConnectionRefused.into());
         let attempt = || match shared.reach(&address, label.as_deref()) {
             None | Some((_, Condition::Refusing)) => Some(refused()),

@@ -1,6 +1,6 @@
 //! Gives brokers addresses, and starts a task for each connection that arrives.
 
-use std::{io, net::Ipv4Addr, sync::Arc};
+use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -66,6 +66,14 @@ impl State {
 }
 
 impl Shared {
+    pub(crate) fn round_trip_to(&self, address: &(String, u16), label: Option<&str>) -> Duration {
+        let state = self.state();
+        state
+            .resolve(address)
+            .map(|node| state.network.round_trip(label, node.id))
+            .unwrap_or_default()
+    }
+
     /// Who answers at an address, and the state of the link that leads there.
     pub(crate) fn reach(
         self: &Arc<Self>,

@@ -1,8 +1,10 @@
 //! Addresses, open connections and the faults on the way to them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::task::AbortHandle;
+
+use crate::slow_link::Bandwidth;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Transport {
@@ -38,6 +40,32 @@ impl Route {
     }
 }
 
+/// A property of links. The last entry that covers a connection decides.
+pub(crate) struct ByRoute<T>(Vec<(Route, T)>);
+
+impl<T> Default for ByRoute<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> ByRoute<T> {
+    pub(crate) fn get(&self, label: Option<&str>, broker: i32) -> Option<&T> {
+        let entry = self.0.iter().rfind(|(route, _)| route.covers(label, Some(broker)));
+        entry.map(|(_, value)| value)
+    }
+
+    pub(crate) fn get_mut(&mut self, label: Option<&str>, broker: i32) -> Option<&mut T> {
+        let entry = self.0.iter_mut().rfind(|(route, _)| route.covers(label, Some(broker)));
+        entry.map(|(_, value)| value)
+    }
+
+    pub(crate) fn set(&mut self, route: &Route, value: T) {
+        self.0.retain(|(old, _)| !route.covers(old.label.as_deref(), old.broker));
+        self.0.push((route.clone(), value));
+    }
+}
+
 /// An open connection, as [`Cluster::connections`](crate::Cluster::connections) lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -68,19 +96,18 @@ pub(crate) struct Network {
     /// An address that a broker has left stays here, leading nowhere, so it is never reused.
     pub(crate) addresses: BTreeMap<(String, u16), Option<Target>>,
     pub(crate) listeners: Vec<AbortHandle>,
-    /// The last entry that covers a connection decides.
-    conditions: Vec<(Route, Condition)>,
+    pub(crate) conditions: ByRoute<Condition>,
+    pub(crate) round_trips: ByRoute<Duration>,
+    pub(crate) bandwidths: ByRoute<Option<Bandwidth>>,
 }
 
 impl Network {
     pub(crate) fn condition(&self, label: Option<&str>, broker: i32) -> Condition {
-        let entry = self.conditions.iter().rfind(|(route, _)| route.covers(label, Some(broker)));
-        entry.map_or(Condition::Healthy, |(_, condition)| *condition)
+        self.conditions.get(label, broker).copied().unwrap_or(Condition::Healthy)
     }
 
-    pub(crate) fn set_condition(&mut self, route: &Route, condition: Condition) {
-        self.conditions.retain(|(old, _)| !route.covers(old.label.as_deref(), old.broker));
-        self.conditions.push((route.clone(), condition));
+    pub(crate) fn round_trip(&self, label: Option<&str>, broker: i32) -> Duration {
+        self.round_trips.get(label, broker).copied().unwrap_or_default()
     }
 
     pub(crate) fn on<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Connection> {
@@ -105,7 +132,7 @@ impl Network {
     pub(crate) fn shut_down(&mut self) {
         self.cut(&Route::default());
         self.addresses.clear();
-        self.conditions.clear();
+        self.conditions.0.clear();
         self.listeners.drain(..).for_each(|listener| listener.abort());
     }
 }

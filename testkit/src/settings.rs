@@ -59,6 +59,7 @@ pub(crate) struct Settings {
     pub(crate) release: Release,
     pub(crate) max_versions: BTreeMap<ApiKey, i16>,
     pub(crate) fetch_session_slots: usize,
+    pub(crate) charges_fetch_limits_in_advance: bool,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) consumer_heartbeat_interval: Duration,

@@ -54,6 +54,8 @@ pub(crate) struct Shared {
     /// The test changed something. Requests cannot add records or mend links, so parked fetches and
     /// silenced connections wait for this alone.
     pub(crate) controlled: Notify,
+    /// A link was given a delay or a bandwidth.
+    pub(crate) link_slowed: Notify,
     alarm_moved: Notify,
 }
 
@@ -68,6 +70,7 @@ impl Shared {
             state: Mutex::default(),
             changed: Notify::new(),
             controlled: Notify::new(),
+            link_slowed: Notify::new(),
             alarm_moved: Notify::new(),
         })
     }

@@ -110,12 +110,17 @@ impl Fetch<'_> {
         wanted: impl IntoIterator<Item = &'s Wanted>,
     ) -> impl Iterator<Item = Read<'s>> {
         let limit = size(self.request.max_bytes).min(MAX_BYTES);
-        let mut taken = 0;
+        let in_advance = self.call.shared.settings.charges_fetch_limits_in_advance;
+        let (mut charged, mut is_first) = (0, true);
         wanted.into_iter().map(move |wanted| {
-            let limit = size(wanted.partition.partition_max_bytes).min(limit.saturating_sub(taken));
-            let read = self.read_one(state, wanted, limit, taken == 0).unwrap_or_else(Read::Failed);
-            if let Read::Records(_, span) = &read {
-                taken += span.len();
+            let limit =
+                size(wanted.partition.partition_max_bytes).min(limit.saturating_sub(charged));
+            let may_exceed = is_first && (limit > 0 || !in_advance);
+            let read = self.read_one(state, wanted, limit, may_exceed).unwrap_or_else(Read::Failed);
+            if let Read::Records(partition, span) = &read {
+                let is_behind = wanted.partition.fetch_offset < partition.log.end();
+                charged += if in_advance && is_behind { limit } else { span.len() };
+                is_first &= span.len() == 0;
             }
             read
         })
@@ -126,7 +131,7 @@ impl Fetch<'_> {
         state: &'s State,
         wanted: &Wanted,
         limit: usize,
-        is_first: bool,
+        may_exceed: bool,
     ) -> Result<Read<'s>, ErrorCode> {
         let Call { broker, version, .. } = *self.call;
         self.call.check()?;
@@ -143,7 +148,7 @@ impl Fetch<'_> {
             return Ok(Read::Redirect(partition, replica));
         }
         let end = log.visible_end(self.request.isolation_level == READ_COMMITTED);
-        Ok(Read::Records(partition, log.read(offset..end, limit, is_first)))
+        Ok(Read::Records(partition, log.read(offset..end, limit, may_exceed)))
     }
 
     fn nearer_replica(&self, state: &State, partition: &Replicated) -> Option<i32> {

@@ -107,3 +107,17 @@ async fn an_older_release_offers_and_accepts_only_its_versions() {
     client.start_in(8, &MetadataRequest::default()).await;
     assert!(client.try_finish::<MetadataRequest>().await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_versions_of_event_hubs_are_served_and_no_newer_ones() {
+    let cluster = Cluster::builder().event_hubs_versions().start();
+    cluster.create_topic("t", 1);
+    cluster.partition("t", 0).append(["a"]);
+    let mut client = connect(&cluster, 0).await;
+    let offered = client.send_in(0, &ApiVersionsRequest::default()).await;
+    let versions = [ApiKey::Fetch, ApiKey::Metadata].map(|key| offered.versions(key));
+    assert_eq!(versions, [Some(4..=6), Some(0..=5)]);
+    assert_eq!(offsets(&partitions(client.send_in(6, &fetch("t", &[(0, 0)])).await)[0]), [0]);
+    client.start_in(7, &fetch("t", &[(0, 0)])).await;
+    assert!(client.try_finish::<FetchRequest>().await.is_err());
+}

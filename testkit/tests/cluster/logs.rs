@@ -3,7 +3,7 @@ use ottla_protocol::{
     messages::*,
     records::{BatchBuilder, Batches, Decoder, LogReader, NewRecord},
 };
-use ottla_testkit::{Batch, Compression, Partition, Record, START_TIMESTAMP};
+use ottla_testkit::{Batch, Cluster, Compression, Partition, Record, START_TIMESTAMP};
 
 use crate::{
     client::*,
@@ -183,4 +183,24 @@ async fn a_recreated_topic_is_a_stranger_to_sessions_and_groups() {
 #[should_panic = "there is no partition t-1"]
 async fn a_mistake_in_the_test_is_named() {
     cluster(1).partition("t", 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_transaction_shuts_others_out_only_where_limits_are_charged_in_advance() {
+    for (builder, expected) in
+        [(Cluster::builder(), 1), (Cluster::builder().charge_fetch_limits_in_advance(), 0)]
+    {
+        let cluster = builder.start();
+        cluster.create_topic("t", 2);
+        cluster.transactional_producer().append(&cluster.partition("t", 0), ["undecided"]);
+        cluster.partition("t", 1).append(["ready"]);
+        let mut client = connect(&cluster, 0).await;
+        let mut records_of_second = async |max_bytes| {
+            let request =
+                FetchRequest { isolation_level: 1, max_bytes, ..fetch("t", &[(0, 0), (1, 0)]) };
+            offsets(&partitions(client.send_in(12, &request).await)[1]).len()
+        };
+        assert_eq!(records_of_second(1 << 20).await, expected);
+        assert_eq!(records_of_second(2 << 20).await, 1);
+    }
 }

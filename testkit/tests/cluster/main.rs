@@ -7,4 +7,5 @@ mod leaders;
 mod logs;
 mod network;
 mod rules;
+mod slow_links;
 mod stage;

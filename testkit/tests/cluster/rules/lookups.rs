@@ -140,3 +140,20 @@ async fn an_empty_group_takes_commits_only_from_outside() {
     let all = OffsetFetchRequest { group_id: group.clone(), topics: None, ..Default::default() };
     assert_eq!(client.send_in(7, &all).await.topics[0].name, *topic);
 }
+
+#[tokio::test]
+async fn the_oldest_versions_of_metadata_and_fetch_are_answered() {
+    let stage = Stage::new(1).await;
+    stage.append(0, &[std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64]).await;
+    let mut client = stage.client().await;
+    for version in 0..=6 {
+        let topics = client.send_in(version, &MetadataRequest::default()).await.topics;
+        let ours = topics.iter().find(|topic| topic.name.as_ref() == Some(&stage.topic));
+        // Only version 0 takes an empty list for all topics.
+        assert_eq!(ours.map(|it| it.partitions[0].leader_epoch), (version == 0).then_some(-1));
+    }
+    for version in 4..=9 {
+        let response = client.send_in(version, &fetch(&stage.topic, &[(0, 0)])).await;
+        assert_eq!(offsets(&partitions(response)[0]), [0]);
+    }
+}
