@@ -3,7 +3,11 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ottla_protocol::records::{BatchBuilder, Compression, Marker};
 
-use crate::{Batch, Record};
+use crate::{
+    Batch, Record,
+    produced::Produced,
+    producer_state::{Producer, Sequences},
+};
 
 // Byte positions. The first three are the same in all formats, and no checksum covers them.
 const LENGTH: usize = 8;
@@ -35,6 +39,8 @@ pub(crate) struct Stored {
     pub(crate) end: i64,
     pub(crate) bytes: Bytes,
     pub(crate) content: Content,
+    /// Set for a marker, and for records from an idempotent client.
+    pub(crate) origin: Option<(Producer, Option<Sequences>)>,
     epoch: i32,
 }
 
@@ -54,14 +60,32 @@ impl Stored {
         let records: Vec<_> = (base..).zip(records.into_iter().map(stamp)).collect();
         let end = base + records.len() as i64;
         let content = Content::Records { records, compression, append_time, producer };
-        let mut stored = Self { base, end, bytes: Bytes::new(), content, epoch };
+        let mut stored = Self { base, end, bytes: Bytes::new(), content, origin: None, epoch };
         stored.write();
         stored
     }
 
-    pub(crate) fn marker(base: i64, epoch: i32, producer: i64, marker: Marker) -> Self {
-        let bytes = build(BatchBuilder::marker(base, producer, 0, marker).leader_epoch(epoch));
-        Self { base, end: base + 1, bytes, content: Content::Marker { producer, marker }, epoch }
+    pub(crate) fn marker(base: i64, epoch: i32, producer: Producer, marker: Marker) -> Self {
+        let builder = BatchBuilder::marker(base, producer.id, producer.epoch, marker);
+        let bytes = build(builder.leader_epoch(epoch));
+        let content = Content::Marker { producer: producer.id, marker };
+        Self { base, end: base + 1, bytes, content, origin: Some((producer, None)), epoch }
+    }
+
+    /// A client's batch, which keeps its bytes but for the base offset and the leader epoch.
+    pub(crate) fn produced(base: i64, epoch: i32, batch: Produced) -> Self {
+        let Produced { bytes, records, compression, producer, is_transactional } = batch;
+        let mut bytes = BytesMut::from(bytes);
+        place(&mut bytes, base, epoch);
+        let end = base + records.len() as i64;
+        let content = Content::Records {
+            records: (base..).zip(records).collect(),
+            compression,
+            append_time: None,
+            producer: producer.filter(|_| is_transactional).map(|(producer, _)| producer.id),
+        };
+        let origin = producer.map(|(producer, sequences)| (producer, Some(sequences)));
+        Self { base, end, bytes: bytes.freeze(), content, origin, epoch }
     }
 
     /// Takes the first batch off `input`, checking no more than a log needs to place it. A v2 batch
@@ -72,8 +96,7 @@ impl Stored {
         let (last, max_timestamp) = if *bytes.get(MAGIC)? < 2 {
             ((&bytes[..]).get_i64(), -1)
         } else {
-            (&mut bytes[..]).put_i64(base);
-            (&mut bytes[LEADER_EPOCH..]).put_i32(epoch);
+            place(&mut bytes, base, epoch);
             let delta = bytes.get(LAST_OFFSET_DELTA..)?.try_get_i32().ok()?;
             (base + i64::from(delta), bytes.get(MAX_TIMESTAMP..)?.try_get_i64().ok()?)
         };
@@ -83,6 +106,7 @@ impl Stored {
             end,
             bytes: bytes.freeze(),
             content: Content::Raw { max_timestamp },
+            origin: None,
             epoch,
         })
     }
@@ -138,6 +162,12 @@ impl Stored {
         let records = records.iter().map(|(offset, record)| record.at(*offset));
         self.bytes = build(records.fold(builder, BatchBuilder::record));
     }
+}
+
+/// Sets the two fields of a v2 batch that are the log's to choose.
+fn place(batch: &mut [u8], base: i64, epoch: i32) {
+    (&mut batch[..]).put_i64(base);
+    (&mut batch[LEADER_EPOCH..]).put_i32(epoch);
 }
 
 fn build(builder: BatchBuilder) -> Bytes {

@@ -28,6 +28,8 @@ impl Default for ClusterBuilder {
             consumer_heartbeat_interval: Duration::from_millis(500),
             consumer_session_timeout: Duration::from_secs(45),
             offsets_retention: None,
+            max_batch_bytes: 1_048_588,
+            transaction_marker_delay: Duration::ZERO,
             request_log_len: 10_000,
         })
     }
@@ -138,6 +140,21 @@ impl ClusterBuilder {
     #[doc(alias = "offsets.retention.minutes")]
     pub fn offsets_retention(mut self, retention: Duration) -> Self {
         self.0.offsets_retention = Some(retention);
+        self
+    }
+
+    /// The largest batch that a client may produce. 1,048,588 bytes by default, as in Kafka.
+    #[doc(alias = "message.max.bytes", alias = "max.message.bytes")]
+    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_batch_bytes = bytes;
+        self
+    }
+
+    /// How long after a client ends a transaction its markers are written. Until then its records
+    /// and offsets stay undecided, and its producer gets `CONCURRENT_TRANSACTIONS`. Zero by default;
+    /// Kafka takes some milliseconds.
+    pub fn transaction_marker_delay(mut self, delay: Duration) -> Self {
+        self.0.transaction_marker_delay = delay;
         self
     }
 

@@ -4,8 +4,8 @@ use ottla_protocol::{Request, TopicId, TopicPartition};
 use tokio::task::AbortHandle;
 
 use crate::{
-    Broker, ClusterBuilder, Connecting, Connection, Group, Link, Partition, Received, Rule,
-    TransactionalProducer,
+    Broker, ClusterBuilder, Connecting, Connection, Group, Link, Partition, Received, Release,
+    Rule, TransactionalId, TransactionalProducer,
     network::{Route, Target, Transport},
     nodes::{Node, Status},
     settings::Settings,
@@ -63,6 +63,9 @@ impl Cluster {
         let cluster = Self(Arc::new(Running { shared: shared.clone(), timer }));
         shared.control(|state| {
             state.network.transport = transport;
+            if shared.settings.release >= Release::V4_2 {
+                state.transactions.set_version(2);
+            }
             for (id, rack) in (0..).zip(shared.settings.racks.clone()) {
                 let (host, port) = state.network.bind(&shared, Target::Broker(id))?;
                 let (status, sessions) = (Status::Running, Default::default());
@@ -205,6 +208,23 @@ impl Cluster {
     /// A producer with an id of its own, for records and offsets in transactions.
     pub fn transactional_producer(&self) -> TransactionalProducer {
         TransactionalProducer::new(self.shared().clone())
+    }
+
+    /// A client's `transactional.id`: its transaction and its coordinator. It need not be in use yet.
+    pub fn transactional_id(&self, id: &str) -> TransactionalId {
+        TransactionalId { shared: self.shared().clone(), id: id.to_owned() }
+    }
+
+    /// Changes the feature `transaction.version`, which clients read from ApiVersions. It starts
+    /// at 2 (KIP-890).
+    ///
+    /// # Panics
+    /// If the level is not 0, 1 or 2, or the release is older than Kafka 4, which has no such feature.
+    #[track_caller]
+    pub fn set_transaction_version(&self, level: i16) {
+        assert!(self.shared().settings.release >= Release::V4_2, "only Kafka 4 has this feature");
+        assert!((0..=2).contains(&level), "there is no transaction version {level}");
+        self.shared().control(|state| state.transactions.set_version(level));
     }
 
     /// One consumer group: its members, its commits and its coordinator. It need not exist yet.

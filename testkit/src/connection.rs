@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     Connection, Received,
-    api::{Call, Handler, unsupported_api_versions},
+    api::{Call, Handler, Reply, unsupported_api_versions},
     hooks::Action,
     slow_link::{Path, Socket, Stream},
     state::Shared,
@@ -110,12 +110,16 @@ impl Peer {
             };
         }
         let outcome = dispatch!(
+            AddOffsetsToTxnRequest,
+            AddPartitionsToTxnRequest,
             ApiVersionsRequest,
             ConsumerGroupHeartbeatRequest,
             DescribeGroupsRequest,
+            EndTxnRequest,
             FetchRequest,
             FindCoordinatorRequest,
             HeartbeatRequest,
+            InitProducerIdRequest,
             JoinGroupRequest,
             LeaveGroupRequest,
             ListOffsetsRequest,
@@ -123,9 +127,11 @@ impl Peer {
             OffsetCommitRequest,
             OffsetFetchRequest,
             OffsetForLeaderEpochRequest,
+            ProduceRequest,
             SaslAuthenticateRequest,
             SaslHandshakeRequest,
-            SyncGroupRequest
+            SyncGroupRequest,
+            TxnOffsetCommitRequest
         );
         self.path.audible().await;
         Ok(outcome)
@@ -180,10 +186,14 @@ impl Peer {
                 _ => {}
             }
         }
-        let mut bytes = encode::<R>(&response, &header)?;
+        let mut bytes = match request.reply(&response) {
+            Reply::Send => encode::<R>(&response, &header)?,
+            Reply::Omit => BytesMut::new(),
+            Reply::Close => return Ok(actions.finish(Outcome::close())),
+        };
         Ok(actions.finish(match cut {
             Some(keep) => {
-                bytes.truncate(keep.min(bytes.len() - 1));
+                bytes.truncate(keep.min(bytes.len().saturating_sub(1)));
                 Outcome::Close { last_bytes: bytes }
             }
             None => Outcome::Reply { bytes, then_mute: call.throttle },

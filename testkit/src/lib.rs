@@ -17,6 +17,8 @@ mod network;
 mod nodes;
 mod partition;
 mod placement;
+mod produced;
+mod producer_state;
 mod record;
 mod rule;
 mod settings;
@@ -27,6 +29,8 @@ mod sync;
 mod topics;
 mod traffic;
 mod transaction;
+mod transaction_coordinator;
+mod transactional_id;
 
 pub use broker::Broker;
 pub use builder::ClusterBuilder;
@@ -44,6 +48,7 @@ pub use settings::Release;
 pub use snapshot::{Commit, Member};
 pub use traffic::Received;
 pub use transaction::TransactionalProducer;
+pub use transactional_id::TransactionalId;
 
 /// What a cluster's clock reads as it starts, in milliseconds since 1970. It then follows tokio's
 /// clock, and stamps the records that have no timestamp of their own.

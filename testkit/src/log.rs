@@ -11,6 +11,7 @@ use ottla_protocol::{messages::AbortedTransaction, records::Marker};
 use crate::{
     Record,
     batch::{Content, Stored},
+    producer_state::{Producer, ProducerState},
 };
 
 struct Transaction {
@@ -30,6 +31,7 @@ pub(crate) struct Log {
     open: BTreeMap<i64, i64>,
     /// In the order of their markers.
     ended: Vec<Transaction>,
+    producers: ProducerState,
 }
 
 /// What a fetch gets: some batches, of which the last may be cut off.
@@ -57,8 +59,8 @@ impl Span<'_> {
 
 impl Log {
     pub(crate) fn new() -> Self {
-        let (batches, open, ended) = Default::default();
-        Self { batches, start: 0, end: 0, epochs: vec![(0, 0)], open, ended }
+        let (batches, open, ended, producers) = Default::default();
+        Self { batches, start: 0, end: 0, epochs: vec![(0, 0)], open, ended, producers }
     }
 
     pub(crate) fn start(&self) -> i64 {
@@ -75,7 +77,33 @@ impl Log {
         unstable.map_or(self.end, |&first| first.max(self.start))
     }
 
+    pub(crate) fn producers(&self) -> &ProducerState {
+        &self.producers
+    }
+
+    pub(crate) fn has_open_transaction(&self, producer: i64) -> bool {
+        self.open.contains_key(&producer)
+    }
+
+    /// Like Kafka, it never forgets a producer whose transaction is open.
+    pub(crate) fn forget_producers(&mut self) {
+        self.producers.retain(|id| self.open.contains_key(&id));
+    }
+
+    /// Learns the producers again from the batches that are left.
+    pub(crate) fn reload_producers(&mut self) {
+        self.producers = ProducerState::default();
+        for batch in &self.batches {
+            if let Some((producer, sequences)) = batch.origin {
+                self.producers.note(producer, sequences, batch.base);
+            }
+        }
+    }
+
     pub(crate) fn push(&mut self, batch: Stored) {
+        if let Some((producer, sequences)) = batch.origin {
+            self.producers.note(producer, sequences, batch.base);
+        }
         if let Some(producer) = batch.producer() {
             self.open.entry(producer).or_insert(batch.base);
         }
@@ -90,9 +118,13 @@ impl Log {
 
     /// Ends the producer's transaction, if it has one open here.
     pub(crate) fn end_transaction(&mut self, producer: i64, marker: Marker, epoch: i32) {
-        if self.open.contains_key(&producer) {
-            self.push(Stored::marker(self.end, epoch, producer, marker));
+        if self.has_open_transaction(producer) {
+            self.write_marker(Producer { id: producer, epoch: 0 }, marker, epoch);
         }
+    }
+
+    pub(crate) fn write_marker(&mut self, producer: Producer, marker: Marker, epoch: i32) {
+        self.push(Stored::marker(self.end, epoch, producer, marker));
     }
 
     /// The index of the first batch that covers `offset` or lies after it.
@@ -208,13 +240,17 @@ impl Log {
         self.end = lost.first().map_or(offset, |batch| batch.base.min(offset));
         self.start = self.start.min(self.end);
         self.begin_epoch(epoch);
+        self.reload_producers();
 
         let end = self.end;
         self.open.retain(|_, first| *first < end);
         let unmarked = self.ended.split_off(self.ended.partition_point(|it| it.end.1 < end));
         for ended in unmarked.into_iter().filter(|ended| ended.first < end) {
             self.open.insert(ended.producer, ended.first);
-            self.end_transaction(ended.producer, ended.end.0, epoch);
+            let marker = lost.iter().find(|batch| batch.base == ended.end.1);
+            if let Some((producer, _)) = marker.and_then(|marker| marker.origin) {
+                self.write_marker(producer, ended.end.0, epoch);
+            }
         }
         end
     }

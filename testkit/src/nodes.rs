@@ -53,6 +53,13 @@ impl Nodes {
         self.0.iter().filter(|node| node.is_running())
     }
 
+    /// Spreads coordinators over the running brokers.
+    pub(crate) fn coordinator_for(&self, key: &str) -> Option<i32> {
+        let index =
+            key.bytes().map(usize::from).sum::<usize>().checked_rem(self.running().count())?;
+        self.running().nth(index).map(|node| node.id)
+    }
+
     /// The brokers that can be given partitions.
     pub(crate) fn members(&self) -> impl Iterator<Item = &Node> {
         self.0.iter().filter(|node| !matches!(node.status, Status::Removed))

@@ -3,7 +3,7 @@ use std::{fmt, ops::Range, sync::Arc};
 use ottla_protocol::TopicPartition;
 
 use crate::{
-    Batch, Record,
+    Batch, Record, Release,
     batch::Stored,
     nodes::Nodes,
     state::{Shared, State},
@@ -123,7 +123,21 @@ impl Partition {
     /// Raises the start offset, as retention or `DeleteRecords` does, at most to the end.
     #[track_caller]
     pub fn trim_to(&self, offset: i64) {
-        self.change(|partition, _| partition.log.trim(offset));
+        self.change(|partition, _| {
+            partition.log.trim(offset);
+            // Kafka 2.1 forgets a producer together with its last batch.
+            if self.shared.settings.release == Release::V2_1 {
+                partition.log.reload_producers();
+            }
+        });
+    }
+
+    /// Forgets the sequence numbers of all producers without an open transaction, as Kafka does when
+    /// they have been idle for a day. A batch that is sent again is then written again.
+    #[track_caller]
+    #[doc(alias = "producer.id.expiration.ms")]
+    pub fn forget_producers(&self) {
+        self.change(|partition, _| partition.log.forget_producers());
     }
 
     /// An unclean election: the next running replica leads, with a log that lacks the batch that

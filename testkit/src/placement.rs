@@ -32,7 +32,7 @@ impl State {
         }
     }
 
-    /// Finds a running broker for each partition and group that lacks one.
+    /// Finds a running broker for each partition, group and transactional id that lacks one.
     pub(crate) fn elect(&mut self) {
         for partition in self.topics.partitions_mut().filter(|partition| !partition.offline) {
             if !partition.leader.is_some_and(|leader| self.nodes.is_running(leader)) {
@@ -43,6 +43,7 @@ impl State {
             }
         }
         self.groups.elect(&self.nodes);
+        self.transactions.elect(&self.nodes);
     }
 
     /// A partition that a client has named, if it may see it.

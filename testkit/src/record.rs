@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use ottla_protocol::records::{Compression, NewRecord};
+use ottla_protocol::records::{Compression, NewRecord, RecordView};
 
 /// A record to append, or one that was. Text and bytes convert into a record with that value, and
 /// a pair into one with a key and a value.
@@ -72,6 +72,16 @@ impl Record {
     /// The timestamp. A record in a log always has one.
     pub fn timestamp(&self) -> Option<i64> {
         self.timestamp
+    }
+
+    pub(crate) fn decoded(view: RecordView<'_>) -> Self {
+        let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
+        Self {
+            key: copy(view.key()),
+            value: copy(view.value()),
+            headers: view.headers().map(|it| (it.key().into_owned(), copy(it.value()))).collect(),
+            timestamp: Some(view.timestamp().unwrap_or(-1)),
+        }
     }
 
     pub(crate) fn at(&self, offset: i64) -> NewRecord<'_> {

@@ -9,13 +9,17 @@ use ottla_protocol::ApiKey;
 #[non_exhaustive]
 pub enum Release {
     /// No flexible versions, static members, follower fetching or topic ids. Heartbeats and
-    /// commits between join and sync get `REBALANCE_IN_PROGRESS`.
+    /// commits between join and sync get `REBALANCE_IN_PROGRESS`. A producer that a partition does
+    /// not know must start at sequence 0.
     V2_1,
-    /// Topic ids in metadata, but not in fetches.
+    /// Topic ids in metadata, but not in fetches. A write to a partition that was not added to its
+    /// transaction is accepted, and hangs.
     V2_8,
-    /// Topic ids in fetches, but not in commits. No KIP-848 groups.
+    /// Topic ids in fetches, but not in commits. No KIP-848 groups, and only version 1 of
+    /// transactions.
     V3_9,
-    /// Topic ids in commits. A KIP-848 commit needs the member's exact epoch.
+    /// Topic ids in commits, and version 2 of transactions. A KIP-848 commit needs
+    /// the member's exact epoch.
     V4_2,
     /// A KIP-848 commit may carry an older epoch, for partitions held since then.
     #[default]
@@ -25,6 +29,7 @@ pub enum Release {
 impl Release {
     fn max_version(self, key: ApiKey) -> Option<i16> {
         let (v2_1, v2_8, v3_9) = match key {
+            ApiKey::Produce => (7, 9, 11),
             ApiKey::Fetch => (10, 12, 17),
             ApiKey::ListOffsets => (4, 6, 9),
             ApiKey::Metadata => (7, 11, 12),
@@ -37,6 +42,10 @@ impl Release {
             ApiKey::SaslHandshake => (1, 1, 1),
             ApiKey::ApiVersions => (2, 3, 4),
             ApiKey::OffsetForLeaderEpoch => (2, 4, 4),
+            ApiKey::InitProducerId => (1, 4, 5),
+            ApiKey::AddPartitionsToTxn => (1, 3, 5),
+            ApiKey::AddOffsetsToTxn | ApiKey::EndTxn => (1, 3, 4),
+            ApiKey::TxnOffsetCommit => (2, 3, 4),
             ApiKey::SaslAuthenticate => (0, 2, 2),
             ApiKey::ConsumerGroupHeartbeat => (-1, -1, 0),
             _ => (-1, -1, -1),
@@ -45,6 +54,7 @@ impl Release {
             Self::V2_1 => v2_1,
             Self::V2_8 => v2_8,
             Self::V3_9 => v3_9,
+            Self::V4_2 if key == ApiKey::TxnOffsetCommit => 5,
             Self::V4_2 | Self::V4_4 => i16::MAX,
         };
         (max >= 0).then_some(max)
@@ -65,6 +75,8 @@ pub(crate) struct Settings {
     pub(crate) consumer_heartbeat_interval: Duration,
     pub(crate) consumer_session_timeout: Duration,
     pub(crate) offsets_retention: Option<Duration>,
+    pub(crate) max_batch_bytes: usize,
+    pub(crate) transaction_marker_delay: Duration,
     pub(crate) request_log_len: usize,
 }
 

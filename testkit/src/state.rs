@@ -13,8 +13,15 @@ use tokio::{
 };
 
 use crate::{
-    coordinator::Groups, hooks::Hooks, network::Network, nodes::Nodes, settings::Settings,
-    sync::lock, topics::Topics, traffic::Traffic,
+    coordinator::Groups,
+    hooks::Hooks,
+    network::Network,
+    nodes::Nodes,
+    settings::Settings,
+    sync::lock,
+    topics::Topics,
+    traffic::Traffic,
+    transaction_coordinator::{Markers, Transactions},
 };
 
 #[derive(Default)]
@@ -22,23 +29,37 @@ pub(crate) struct State {
     pub(crate) nodes: Nodes,
     pub(crate) topics: Topics,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     pub(crate) network: Network,
     pub(crate) traffic: Traffic,
     pub(crate) denied_topics: BTreeSet<String>,
     /// Rises when a regular expression or a subscription may have come to mean other partitions.
     pub(crate) metadata_version: u64,
-    pub(crate) producers: i64,
     /// When the timer task wakes next.
     alarm: Option<Instant>,
 }
 
 impl State {
     fn next_deadline(&self, settings: &Settings) -> Option<Instant> {
-        self.groups.next_deadline(settings.offsets_retention)
+        let groups = self.groups.next_deadline(settings.offsets_retention);
+        groups.into_iter().chain(self.transactions.next_deadline()).min()
     }
 
-    fn expire(&mut self, now: Instant, settings: &Settings) {
-        self.groups.expire(now, settings.offsets_retention);
+    /// Writes the markers of transactions that have ended, and applies them to their offsets.
+    /// Returns whether there were any.
+    fn write_markers(&mut self) -> bool {
+        let due = self.transactions.take_due_markers();
+        for Markers { producer, marker, scope } in &due {
+            for &(topic, index) in &scope.partitions {
+                if let Some(partition) = self.topics.partition_by_id(topic, index) {
+                    partition.log.write_marker(*producer, *marker, partition.epoch);
+                }
+            }
+            for group in &scope.groups {
+                self.groups.entry(group, &self.nodes).end_transaction(producer.id, *marker);
+            }
+        }
+        !due.is_empty()
     }
 }
 
@@ -51,8 +72,8 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     /// Anything changed.
     pub(crate) changed: Notify,
-    /// The test changed something. Requests cannot add records or mend links, so parked fetches and
-    /// silenced connections wait for this alone.
+    /// A log has grown, or the test changed something. Parked fetches and silenced connections wait
+    /// for this, so that other requests do not wake them.
     pub(crate) controlled: Notify,
     /// A link was given a delay or a bandwidth.
     pub(crate) link_slowed: Notify,
@@ -84,6 +105,7 @@ impl Shared {
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
+        let wrote_markers = state.write_markers();
         let deadline = state.next_deadline(&self.settings);
         if deadline.is_some_and(|deadline| state.alarm.is_none_or(|alarm| deadline < alarm)) {
             state.alarm = deadline;
@@ -91,10 +113,13 @@ impl Shared {
         }
         drop(state);
         self.changed.notify_waiters();
+        if wrote_markers {
+            self.controlled.notify_waiters();
+        }
         result
     }
 
-    /// A change made by the test.
+    /// A change made by the test, or a write to a log.
     pub(crate) fn control<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = self.update(change);
         self.controlled.notify_waiters();
@@ -117,8 +142,9 @@ impl Shared {
                 biased;
                 () = self.alarm_moved.notified() => {}
                 () = sleep_until(alarm) => self.update(|state| {
-                    state.expire(Instant::now(), &self.settings);
-                    state.alarm = state.next_deadline(&self.settings);
+                    state.groups.expire(Instant::now(), self.settings.offsets_retention);
+                    state.transactions.expire(Instant::now());
+                    state.alarm = None;
                 }),
             }
         }

@@ -38,7 +38,7 @@ impl Replicated {
 
     /// Kafka's checks in Kafka's order: a follower that is asked under an old epoch says so, rather
     /// than that it does not lead.
-    pub(crate) fn check_reader(
+    pub(crate) fn check_leader(
         &self,
         broker: i32,
         epoch: i32,
@@ -116,6 +116,17 @@ impl Topics {
 
     pub(crate) fn partition_mut(&mut self, topic: &str, partition: i32) -> Option<&mut Replicated> {
         self.by_name.get_mut(topic)?.partitions.get_mut(usize::try_from(partition).ok()?)
+    }
+
+    pub(crate) fn partition_by_id(
+        &mut self,
+        topic: TopicId,
+        index: i32,
+    ) -> Option<&mut Replicated> {
+        self.by_name
+            .get_mut(self.names.get(&topic)?)?
+            .partitions
+            .get_mut(usize::try_from(index).ok()?)
     }
 
     pub(crate) fn partitions_mut(&mut self) -> impl Iterator<Item = &mut Replicated> {

@@ -31,10 +31,7 @@ pub struct TransactionalProducer {
 
 impl TransactionalProducer {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        let id = shared.update(|state| {
-            state.producers += 1;
-            state.producers
-        });
+        let id = shared.update(|state| state.transactions.new_producer().id);
         Self { shared, id }
     }
 
@@ -54,7 +51,7 @@ impl TransactionalProducer {
     #[doc(alias = "sendOffsetsToTransaction")]
     pub fn send_offset(&self, group: &Group, partition: &Partition, offset: i64) {
         let commit = Commit::from_outside(partition.topic_partition().clone(), offset);
-        group.change(|group| group.pending.push((self.id, commit)));
+        group.change(|group| group.store_pending(self.id, commit));
     }
 
     /// Commits the transaction, with a marker in each partition that it wrote to.

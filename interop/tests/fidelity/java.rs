@@ -1,6 +1,12 @@
+use std::time::Duration;
+
 use anyhow::Result;
 use ottla_interop::{Acknowledged, Client, History, MemberConfig, Partition, Protocol};
-use ottla_interop::{settled, within};
+use ottla_interop::{Codec, GroupMetadata, Kafka, Library, Record, settled, within};
+use ottla_protocol::{
+    ApiKey,
+    messages::{EndTxnRequest, ProduceRequest},
+};
 use ottla_testkit::{Batch, Cluster, Compression, Release};
 
 const CODECS: [Compression; 4] =
@@ -70,4 +76,74 @@ async fn java_works_in_a_kip_848_group() -> Result<()> {
 #[tokio::test]
 async fn java_works_in_an_eager_group_on_the_oldest_release() -> Result<()> {
     two_members_share_a_topic_through_faults(Release::V2_1, Protocol::Range).await
+}
+
+/// Java's producer writes through lost replies and moving leaders, and then runs transactions.
+async fn a_producer_writes_through_faults(release: Release) -> Result<()> {
+    let cluster = Cluster::builder()
+        .brokers(3)
+        .release(release)
+        .transaction_marker_delay(Duration::from_millis(20))
+        .listen()?;
+    cluster.create_topic("t", 1);
+    let (kafka, partition) =
+        (Kafka::attach(&cluster.bootstrap_servers()).await?, cluster.partition("t", 0));
+    let value = |n: i32| Record::new(n.to_string()).key("key").header("name", None);
+
+    for (round, codec) in
+        (0..).zip([Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd])
+    {
+        let builder = kafka.producer(Library::Java).codec(codec).set("batch.size", 200);
+        let lost = cluster.on::<ProduceRequest>().lose_reply();
+        let (moved, leader) = (partition.clone(), (round + 1) % 3);
+        cluster.on::<ProduceRequest>().rewrite(move |_, _| moved.move_leader(leader));
+        let numbers = round * 100..(round + 1) * 100;
+        let offsets = builder.open().await?.send("t", numbers.clone().map(value)).await?;
+        assert_eq!((offsets, lost.count()), (numbers.map(i64::from).collect(), 1));
+    }
+
+    let open = async || kafka.producer(Library::Java).set("transactional.id", "x").open().await;
+    let (producer, id) = (open().await?, cluster.transactional_id("x"));
+    let outsider = GroupMetadata {
+        group_id: "g".into(),
+        generation: -1,
+        member_id: String::new(),
+        instance_id: None,
+    };
+    for (number, commits) in [(500, true), (-1, false), (501, true)] {
+        producer.begin().await?;
+        producer.send("t", [value(number)]).await?;
+        producer.send_offsets(&outsider, "t", &[(0, number.abs().into())]).await?;
+        id.move_coordinator(id.coordinator().map_or(0, |broker| (broker + 1) % 3));
+        cluster.on::<EndTxnRequest>().lose_reply();
+        if commits { producer.commit().await? } else { producer.abort().await? }
+    }
+    producer.begin().await?;
+    producer.send("t", [value(-2)]).await?;
+    let _successor = open().await?;
+    let error = producer.commit().await.unwrap_err();
+    assert!(format!("{error:#}").contains("Fenced"), "{error:#}");
+
+    let values = partition.records().into_iter().map(|(_, it)| it.value().map(<[u8]>::to_vec));
+    assert!(values.eq((0..502).map(|n| Some(n.to_string().into_bytes()))));
+    let committed = cluster.group("g").commits().into_iter().map(|commit| commit.offset);
+    assert_eq!(Vec::from_iter(committed), [500, 501]);
+    let mut ends = cluster.request_log().into_iter().filter(|it| it.api_key == ApiKey::EndTxn);
+    assert_eq!(ends.any(|end| end.version == 5), release == Release::V4_4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn java_produces_under_version_2_of_transactions() -> Result<()> {
+    a_producer_writes_through_faults(Release::V4_4).await
+}
+
+#[tokio::test]
+async fn java_produces_under_version_1_of_transactions() -> Result<()> {
+    a_producer_writes_through_faults(Release::V3_9).await
+}
+
+#[tokio::test]
+async fn java_produces_on_the_oldest_release() -> Result<()> {
+    a_producer_writes_through_faults(Release::V2_1).await
 }

@@ -1,10 +1,10 @@
 //! Real Kafka as the place where [`rules`](crate::rules) are played.
 
-use ottla_interop::{Kafka, Library, Record, unique};
-use ottla_protocol::messages::FindCoordinatorRequest;
+use ottla_interop::{Kafka, KafkaBuilder, Library, Record, Version, unique};
+use ottla_protocol::messages::{FetchResponse, FindCoordinatorRequest, OffsetFetchRequest};
 use tokio::{net::TcpStream, sync::OnceCell};
 
-use crate::client::{Client, offset_fetch};
+use crate::client::{Client, fetch};
 
 pub(crate) struct Stage {
     kafka: &'static Kafka,
@@ -12,10 +12,28 @@ pub(crate) struct Stage {
     pub(crate) group: String,
 }
 
+fn builder() -> KafkaBuilder {
+    Kafka::builder().property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200)
+}
+
 impl Stage {
     pub(crate) async fn new(partitions: i32) -> Self {
         static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
-        let builder = Kafka::builder().property("group.consumer.migration.policy", "disabled");
+        let builder = builder().property("group.consumer.migration.policy", "disabled");
+        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
+    }
+
+    /// Kafka 3.9, which has only version 1 of transactions.
+    pub(crate) async fn on_3_9(partitions: i32) -> Self {
+        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
+        let builder = builder().version(Version::V3_9);
+        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
+    }
+
+    /// Kafka 2.1.
+    pub(crate) async fn on_2_1(partitions: i32) -> Self {
+        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
+        let builder = builder().version(Version::V2_1);
         Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
     }
 
@@ -34,11 +52,15 @@ impl Stage {
 
         // The first look-up creates the offsets topic, which the coordinator then has to load.
         let mut client = stage.client().await;
-        let coordinator_keys = vec![stage.group.clone()];
-        let find = FindCoordinatorRequest { coordinator_keys, ..Default::default() };
-        client.until(&find, |found| found.coordinators[0].error_code.is_ok()).await;
-        let ask = offset_fetch(&stage.group, &stage.topic);
-        client.until(&ask, |offsets| offsets.groups[0].error_code.is_ok()).await;
+        let find = FindCoordinatorRequest { key: stage.group.clone(), ..Default::default() };
+        client.until_in(2, &find, |found| found.error_code.is_ok()).await;
+        let ask = OffsetFetchRequest { group_id: stage.group.clone(), ..Default::default() };
+        client.until_in(5, &ask, |offsets| offsets.error_code.is_ok()).await;
+        for partition in 0..partitions {
+            let request = fetch(&stage.topic, &[(partition, 0)]);
+            let is_led = |it: &FetchResponse| it.responses[0].partitions[0].error_code.is_ok();
+            client.until_in(10, &request, is_led).await;
+        }
         stage
     }
 

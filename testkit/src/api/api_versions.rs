@@ -1,6 +1,6 @@
 use ottla_protocol::{
     ApiKey, ErrorCode,
-    messages::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse},
+    messages::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey},
 };
 
 use super::{Call, Handler};
@@ -16,9 +16,22 @@ impl Handler for ApiVersionsRequest {
             Some(ErrorCode::UNSUPPORTED_VERSION) => unsupported_api_versions(settings),
             Some(error_code) => listing(settings, error_code, &[]),
             None if !is_valid => listing(settings, ErrorCode::INVALID_REQUEST, &[]),
-            None => listing(settings, ErrorCode::NONE, ApiKey::ALL),
+            None => with_features(listing(settings, ErrorCode::NONE, ApiKey::ALL), call),
         }
     }
+}
+
+fn with_features(mut response: ApiVersionsResponse, call: &Call<'_>) -> ApiVersionsResponse {
+    let (level, epoch) = call.shared.state().transactions.version();
+    response.finalized_features_epoch = epoch;
+    // A feature at level 0 is off, and not listed.
+    response.finalized_features.extend((level > 0).then(|| FinalizedFeatureKey {
+        name: "transaction.version".to_owned(),
+        max_version_level: level,
+        min_version_level: level,
+        ..Default::default()
+    }));
+    response
 }
 
 pub(crate) fn unsupported_api_versions(settings: &Settings) -> ApiVersionsResponse {

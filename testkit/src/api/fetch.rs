@@ -1,16 +1,13 @@
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_protocol::{
     ErrorCode,
-    messages::{
-        FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint,
-        PartitionData,
-    },
+    messages::{FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData},
 };
 use tokio::time::timeout;
 
-use super::{Call, Handler, READ_COMMITTED};
+use super::{Call, Handler, READ_COMMITTED, leader_hint};
 use crate::{
     fetch_session::{Kind, Wanted},
     log::Span,
@@ -62,11 +59,12 @@ async fn fetch(request: &FetchRequest, call: &Call<'_>) -> Result<FetchResponse,
         let data: Vec<_> = (fetch.read(state, &wanted).zip(&wanted))
             .map(|(read, wanted)| fetch.describe(state, wanted, read))
             .collect();
-        let mut results = wanted.into_iter().zip(data).collect();
+        let mut results: Vec<_> = wanted.into_iter().zip(data).collect();
         let slots = call.shared.settings.fetch_session_slots;
         let session_id =
             state.nodes.known(call.broker).sessions.finish(kind, &mut results, slots)?;
-        let node_endpoints = endpoints(state, &results);
+        let node_endpoints =
+            leader_hint::endpoints(state, results.iter().map(|(_, data)| &data.current_leader));
         let responses = by_topic(results);
         Ok(FetchResponse { session_id, responses, node_endpoints, ..Default::default() })
     })
@@ -139,7 +137,7 @@ impl Fetch<'_> {
         if version >= 13 && state.topics.name(wanted.topic.id).is_none() {
             return Err(ErrorCode::INCONSISTENT_TOPIC_ID);
         }
-        partition.check_reader(broker, wanted.partition.current_leader_epoch, version >= 11)?;
+        partition.check_leader(broker, wanted.partition.current_leader_epoch, version >= 11)?;
         let (log, offset) = (&partition.log, wanted.partition.fetch_offset);
         if !(log.start()..=log.end()).contains(&offset) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
@@ -187,42 +185,16 @@ impl Fetch<'_> {
                 PartitionData { preferred_read_replica: replica, ..offsets(partition) }
             }
             Read::Failed(error_code) => {
-                let current_leader = self.hint(state, wanted, error_code).unwrap_or_default();
+                let partition = self.find(state, wanted).ok().filter(|_| self.call.version >= 16);
+                let current_leader = leader_hint::of(partition, error_code);
                 PartitionData { error_code, current_leader, ..empty }
             }
         }
-    }
-
-    fn hint(&self, state: &State, wanted: &Wanted, error: ErrorCode) -> Option<LeaderIdAndEpoch> {
-        let is_behind =
-            matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH);
-        let partition = self.find(state, wanted).ok()?;
-        let hint = LeaderIdAndEpoch {
-            leader_id: partition.leader?,
-            leader_epoch: partition.epoch,
-            ..Default::default()
-        };
-        (is_behind && self.call.version >= 16).then_some(hint)
     }
 }
 
 fn size(bytes: i32) -> usize {
     bytes.try_into().unwrap_or(0)
-}
-
-fn endpoints(state: &State, results: &[(Wanted, PartitionData)]) -> Vec<NodeEndpoint> {
-    let leaders = results.iter().map(|(_, data)| data.current_leader.leader_id);
-    let leaders: BTreeSet<_> = leaders.filter(|&leader| leader >= 0).collect();
-    let nodes = leaders.into_iter().filter_map(|leader| state.nodes.get(leader));
-    nodes
-        .map(|node| NodeEndpoint {
-            node_id: node.id,
-            host: node.host.clone(),
-            port: node.port.into(),
-            rack: node.rack.clone(),
-            ..Default::default()
-        })
-        .collect()
 }
 
 /// Keeps the reading order, so a topic appears once for each run of its partitions.

@@ -6,17 +6,25 @@ use ottla_protocol::{
 use super::{Call, Handler, code};
 use crate::state::State;
 
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
 impl Handler for FindCoordinatorRequest {
     async fn handle(&self, call: &Call<'_>) -> FindCoordinatorResponse {
-        let State { groups, nodes, .. } = &mut *call.shared.state();
+        let State { groups, transactions, nodes, .. } = &mut *call.shared.state();
         let mut find = |key: &String| {
             let found = call.check().and_then(|()| {
-                let group = groups.entry(key, nodes);
-                if group.denied {
-                    return Err(ErrorCode::GROUP_AUTHORIZATION_FAILED);
-                }
-                // Only groups have coordinators here; transactions do not.
-                let id = group.coordinator.filter(|_| self.key_type == 0);
+                let id = match self.key_type {
+                    GROUP => match groups.entry(key, nodes) {
+                        group if group.denied => return Err(ErrorCode::GROUP_AUTHORIZATION_FAILED),
+                        group => group.coordinator,
+                    },
+                    TRANSACTION => {
+                        transactions.check_allowed(key)?;
+                        transactions.placement(key, nodes).coordinator
+                    }
+                    _ => None,
+                };
                 id.and_then(|id| nodes.get(id)).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
             });
             Coordinator {

@@ -1,20 +1,27 @@
 //! What a broker answers, one file an API.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod api_versions;
 mod consumer_group_heartbeat;
 mod describe_groups;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod init_producer_id;
 mod join_group;
+mod leader_hint;
 mod leave_group;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod produce;
 mod sasl;
 mod sync_group;
+mod txn_offset_commit;
 
 use std::time::Duration;
 
@@ -22,6 +29,7 @@ use ottla_protocol::{ErrorCode, Request};
 
 pub(crate) use self::api_versions::unsupported_api_versions;
 use crate::{
+    Release,
     coordinator::GroupState,
     state::{Shared, State},
     topics::{Replicated, Topics},
@@ -35,6 +43,17 @@ pub(crate) trait Handler: Request {
 
     /// Adds names to topics that came by id, so that a test's hooks can go by name in any version.
     fn fill_names(&mut self, _topics: &Topics) {}
+
+    fn reply(&self, _response: &Self::Response) -> Reply {
+        Reply::Send
+    }
+}
+
+/// What becomes of a response.
+pub(crate) enum Reply {
+    Send,
+    Omit,
+    Close,
 }
 
 /// The circumstances of one request.
@@ -63,7 +82,7 @@ impl Call<'_> {
     ) -> Result<&'s Replicated, ErrorCode> {
         self.check()?;
         let partition = state.visible(topic, partition)?;
-        partition.check_reader(self.broker, epoch, false)?;
+        partition.check_leader(self.broker, epoch, false)?;
         Ok(partition)
     }
 
@@ -78,6 +97,32 @@ impl Call<'_> {
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
         self.shared.update(|state| change(state.groups.at(self.broker, id, &state.nodes)?))
+    }
+
+    /// Changes a transactional id that this broker coordinates. Versions before `fenced_from` lack
+    /// `PRODUCER_FENCED`, and get the older code for it.
+    fn in_transaction<T>(
+        &self,
+        id: &str,
+        fenced_from: i16,
+        change: impl FnOnce(&mut State) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        self.check()?;
+        let outcome = self.shared.update(|state| {
+            state.transactions.check_at(self.broker, id, &state.nodes)?;
+            change(state)
+        });
+        outcome.map_err(|code| match code {
+            ErrorCode::PRODUCER_FENCED if self.version < fenced_from => {
+                ErrorCode::INVALID_PRODUCER_EPOCH
+            }
+            _ => code,
+        })
+    }
+
+    /// Whether brokers check that a write belongs to an open transaction (KIP-890).
+    fn verifies_transactions(&self) -> bool {
+        self.shared.settings.release >= Release::V3_9
     }
 }
 

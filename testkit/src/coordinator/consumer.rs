@@ -318,14 +318,25 @@ impl ConsumerGroup {
         version: i16,
         release: Release,
     ) -> Result<(), ErrorCode> {
+        self.member(&request.member_id)?;
+        if version < 9 {
+            return Err(ErrorCode::UNSUPPORTED_VERSION);
+        }
+        self.check_committer(request, partitions, release)
+    }
+
+    /// Checks a member and its epoch.
+    pub(crate) fn check_committer(
+        &mut self,
+        request: &OffsetCommitRequest,
+        partitions: &[Slot],
+        release: Release,
+    ) -> Result<(), ErrorCode> {
         let holding = &self.member(&request.member_id)?.holding;
         let epoch = request.generation_id_or_member_epoch;
         let held_then = |slot| holding.held_since(slot).is_some_and(|since| since <= epoch);
         let is_excused =
             release > Release::V4_2 && epoch < holding.epoch && partitions.iter().all(held_then);
-        if version < 9 {
-            return Err(ErrorCode::UNSUPPORTED_VERSION);
-        }
         (epoch == holding.epoch || is_excused).then_some(()).ok_or(ErrorCode::STALE_MEMBER_EPOCH)
     }
 

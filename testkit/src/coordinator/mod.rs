@@ -48,8 +48,15 @@ pub(crate) struct GroupState {
     pub(crate) membership: Membership,
     pub(crate) offsets: BTreeMap<TopicPartition, Commit>,
     pub(crate) history: Vec<Commit>,
-    /// Offsets in open transactions, by producer.
-    pub(crate) pending: Vec<(i64, Commit)>,
+    /// Offsets in open transactions, oldest first.
+    pending: Vec<Pending>,
+}
+
+struct Pending {
+    producer: i64,
+    commit: Commit,
+    /// An offset that was sent after this one is stored already, and so this one never will be.
+    is_superseded: bool,
 }
 
 impl GroupState {
@@ -119,6 +126,33 @@ impl GroupState {
         }
     }
 
+    /// Checks the member that a transaction commits for. One that names no member always passes,
+    /// and a rebalance under way is no obstacle. `version` is that of TxnOffsetCommit.
+    pub(crate) fn admit_transactional_commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        partitions: &[(TopicId, i32)],
+        version: i16,
+        release: Release,
+    ) -> Result<(), ErrorCode> {
+        let is_anonymous = request.member_id.is_empty() && request.group_instance_id.is_none();
+        if request.generation_id_or_member_epoch < 0 && (is_anonymous || self.is_empty()) {
+            return Ok(());
+        }
+        let admitted = match &mut self.membership {
+            Membership::Classic(group) => group.check_committer(request),
+            Membership::Consumer(group) => group.check_committer(request, partitions, release),
+            Membership::Absent if self.history.is_empty() => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            Membership::Absent => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+        };
+        admitted.map_err(|code| match code {
+            ErrorCode::STALE_MEMBER_EPOCH | ErrorCode::GROUP_ID_NOT_FOUND if version < 6 => {
+                ErrorCode::ILLEGAL_GENERATION
+            }
+            _ => code,
+        })
+    }
+
     pub(crate) fn admit_offset_fetch(
         &self,
         member: Option<&str>,
@@ -133,12 +167,33 @@ impl GroupState {
     }
 
     pub(crate) fn store(&mut self, commit: Commit) {
+        self.store_over(self.pending.len(), commit);
+    }
+
+    /// Stores a commit that was sent after the first `older` of those that are pending.
+    fn store_over(&mut self, older: usize, commit: Commit) {
+        for pending in &mut self.pending[..older] {
+            pending.is_superseded |= pending.commit.partition == commit.partition;
+        }
         self.offsets.insert(commit.partition.clone(), commit.clone());
         self.history.push(commit);
     }
 
+    pub(crate) fn store_pending(&mut self, producer: i64, commit: Commit) {
+        self.pending.push(Pending { producer, commit, is_superseded: false });
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: i64, marker: Marker) {
+        while let Some(index) = self.pending.iter().position(|it| it.producer == producer) {
+            let Pending { commit, is_superseded, .. } = self.pending.remove(index);
+            if marker == Marker::Commit && !is_superseded {
+                self.store_over(index, Commit { at: Instant::now(), ..commit });
+            }
+        }
+    }
+
     pub(crate) fn is_pending(&self, partition: &TopicPartition) -> bool {
-        self.pending.iter().any(|(_, commit)| commit.partition == *partition)
+        self.pending.iter().any(|it| it.commit.partition == *partition)
     }
 
     pub(crate) fn move_to(&mut self, coordinator: Option<i32>) {
@@ -155,15 +210,9 @@ impl GroupState {
 #[derive(Default)]
 pub(crate) struct Groups(BTreeMap<String, GroupState>);
 
-/// Spreads groups over the running brokers.
-fn place(id: &str, nodes: &Nodes) -> Option<i32> {
-    let index = id.bytes().map(usize::from).sum::<usize>().checked_rem(nodes.running().count())?;
-    nodes.running().nth(index).map(|node| node.id)
-}
-
 impl Groups {
     pub(crate) fn entry(&mut self, id: &str, nodes: &Nodes) -> &mut GroupState {
-        let new = || GroupState { coordinator: place(id, nodes), ..Default::default() };
+        let new = || GroupState { coordinator: nodes.coordinator_for(id), ..Default::default() };
         self.0.entry(id.to_owned()).or_insert_with(new)
     }
 
@@ -184,7 +233,7 @@ impl Groups {
     pub(crate) fn elect(&mut self, nodes: &Nodes) {
         for (id, group) in &mut self.0 {
             if !group.coordinator.is_some_and(|broker| nodes.is_running(broker)) {
-                group.move_to(place(id, nodes));
+                group.move_to(nodes.coordinator_for(id));
             }
         }
     }
@@ -192,17 +241,12 @@ impl Groups {
     pub(crate) fn forget_topic(&mut self, topic: &str) {
         for group in self.0.values_mut() {
             group.offsets.retain(|partition, _| partition.topic() != topic);
-            group.pending.retain(|(_, commit)| commit.partition.topic() != topic);
+            group.pending.retain(|it| it.commit.partition.topic() != topic);
         }
     }
 
     pub(crate) fn end_transaction(&mut self, producer: i64, marker: Marker) {
-        for group in self.0.values_mut() {
-            let ended: Vec<_> = group.pending.extract_if(.., |(id, _)| *id == producer).collect();
-            for (_, commit) in ended.into_iter().filter(|_| marker == Marker::Commit) {
-                group.store(Commit { at: Instant::now(), ..commit });
-            }
-        }
+        self.0.values_mut().for_each(|group| group.end_transaction(producer, marker));
     }
 
     /// No clock runs for a group without a coordinator.

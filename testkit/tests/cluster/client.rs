@@ -64,9 +64,18 @@ impl Client {
         request: &R,
         done: impl Fn(&R::Response) -> bool,
     ) -> R::Response {
+        self.until_in(*R::VERSIONS.end(), request, done).await
+    }
+
+    pub(crate) async fn until_in<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+        done: impl Fn(&R::Response) -> bool,
+    ) -> R::Response {
         let deadline = Instant::now() + LIMIT;
         loop {
-            let response = self.send(request).await;
+            let response = self.send_in(version, request).await;
             if done(&response) {
                 return response;
             }

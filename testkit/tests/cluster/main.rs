@@ -6,6 +6,7 @@ mod hooks;
 mod leaders;
 mod logs;
 mod network;
+mod producing;
 mod rules;
 mod slow_links;
 mod stage;

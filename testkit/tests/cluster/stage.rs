@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use ottla_testkit::{Cluster, ClusterBuilder, Link};
+use ottla_testkit::{Cluster, ClusterBuilder, Link, Release};
 
 use crate::client::Client;
 
@@ -15,6 +15,16 @@ pub(crate) struct Stage {
 impl Stage {
     pub(crate) async fn new(partitions: i32) -> Self {
         Self::on(Cluster::builder(), partitions)
+    }
+
+    /// Kafka 3.9, which has only version 1 of transactions.
+    pub(crate) async fn on_3_9(partitions: i32) -> Self {
+        Self::on(Cluster::builder().release(Release::V3_9), partitions)
+    }
+
+    /// Kafka 2.1.
+    pub(crate) async fn on_2_1(partitions: i32) -> Self {
+        Self::on(Cluster::builder().release(Release::V2_1), partitions)
     }
 
     /// One partition, on a broker that keeps offsets for a minute.

@@ -237,6 +237,16 @@ impl ClassicGroup {
         }
     }
 
+    /// Checks a member and its generation, without renewing its session.
+    pub(crate) fn check_committer(
+        &mut self,
+        request: &OffsetCommitRequest,
+    ) -> Result<(), ErrorCode> {
+        self.identify(&request.member_id, request.group_instance_id.as_deref())?;
+        let is_current = request.generation_id_or_member_epoch == self.roster.generation;
+        is_current.then_some(()).ok_or(ErrorCode::ILLEGAL_GENERATION)
+    }
+
     pub(crate) fn sync(
         &mut self,
         request: &SyncGroupRequest,

@@ -6,3 +6,7 @@ pub(crate) mod consumer;
 mod fetch;
 mod lookups;
 mod offsets;
+pub(crate) mod producer;
+mod sequences;
+mod transactional_offsets;
+mod transactions;
