@@ -136,11 +136,13 @@ impl<S: MetadataStore> Coordinator<S> {
             .map_or_else(|| format!("(the {}'s coordinator)", self.key.kind()), ToString::to_string)
     }
 
-    /// Classifies a code, and forgets the coordinator if the code says to.
+    /// Classifies a code, and forgets the coordinator or requests a refresh if the code says to.
     pub fn react(&mut self, api: ApiKey, code: ErrorCode) -> Reaction {
         let reaction = Reaction::to(api, code);
-        if reaction == Reaction::FindCoordinator {
-            self.address = None;
+        match reaction {
+            Reaction::FindCoordinator => self.address = None,
+            Reaction::Refresh => _ = self.store.with_metadata(Metadata::request_refresh),
+            _ => {}
         }
         reaction
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
 
 use ottla_protocol::{
-    ApiKey, ErrorCode, TopicPartition,
+    ApiKey, ErrorCode, TopicId, TopicPartition,
     messages::{
         ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, OffsetFetchRequest,
         OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetForLeaderEpochRequest,
@@ -23,6 +23,9 @@ use crate::{
 /// The timestamps that ask for the ends of a log.
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
+
+/// The version of OffsetFetch that names topics by id.
+const BY_ID: i16 = 10;
 
 /// A client's id in requests that brokers also send each other.
 const NOT_A_REPLICA: i32 = -1;
@@ -81,14 +84,32 @@ impl<S: MetadataStore> Coordinator<S> {
         &mut self,
         names: impl IntoIterator<Item = &'a TopicPartition>,
     ) -> Result<Answers<Option<CommitOffset>, S::Error>, Failure<S::Error>> {
-        let topics = Some(by_topic(
-            names.into_iter().map(|name| (name, name.partition())),
-            |name, partition_indexes| OffsetFetchRequestTopic {
-                name: name.to_owned(),
-                partition_indexes,
-                ..Default::default()
-            },
-        ));
+        self.committed_by_id(names.into_iter().map(|name| (name, TopicId::default()))).await
+    }
+
+    /// As [`committed`](Self::committed), with each topic's id, or zero if that is unknown.
+    ///
+    /// If all are known and the broker takes ids, an offset that was committed to an earlier topic
+    /// of the same name is not returned. An id that the broker does not know is a retriable failure
+    /// of its partitions, and requests a refresh.
+    pub async fn committed_by_id<'a>(
+        &mut self,
+        partitions: impl IntoIterator<Item = (&'a TopicPartition, TopicId)>,
+    ) -> Result<Answers<Option<CommitOffset>, S::Error>, Failure<S::Error>> {
+        let mut asked = BTreeMap::<_, Vec<_>>::new();
+        for (name, id) in partitions {
+            asked.entry((name.topic(), id)).or_default().push(name.partition());
+        }
+        let names: BTreeMap<_, _> = asked.keys().map(|&(name, id)| (id, name)).collect();
+        let newest = if names.keys().any(|id| id.is_zero()) { BY_ID - 1 } else { BY_ID };
+        let ours = *ApiKey::OffsetFetch.versions().start()..=newest;
+        let version = self.inspect(|open| open.version_within::<OffsetFetchRequest>(ours)).await?;
+
+        let topics = asked.into_iter().map(|((name, topic_id), partition_indexes)| {
+            let name = name.to_owned();
+            OffsetFetchRequestTopic { name, topic_id, partition_indexes, ..Default::default() }
+        });
+        let topics = Some(Vec::from_iter(topics));
         let group_id = self.key().name().to_owned();
         let group = OffsetFetchRequestGroup {
             group_id: group_id.clone(),
@@ -103,7 +124,7 @@ impl<S: MetadataStore> Coordinator<S> {
             ..Default::default()
         };
 
-        let mut reply = self.call(&request, Duration::ZERO).await?;
+        let mut reply = self.call_in(&request, version, Duration::ZERO).await?;
         let (code, topics) = match reply.groups.pop() {
             Some(group) => (group.error_code, group.topics),
             None => (reply.error_code, reply.topics),
@@ -113,6 +134,10 @@ impl<S: MetadataStore> Coordinator<S> {
         }
         let mut answers = Answers::new(ApiKey::OffsetFetch);
         for topic in topics {
+            let name = match names.get(&topic.topic_id) {
+                Some(name) if version >= BY_ID => name,
+                _ => topic.name.as_str(),
+            };
             for found in topic.partitions {
                 self.react(ApiKey::OffsetFetch, found.error_code);
                 let offset = (found.committed_offset >= 0).then(|| {
@@ -120,7 +145,7 @@ impl<S: MetadataStore> Coordinator<S> {
                         .with_leader_epoch(found.committed_leader_epoch)
                         .with_metadata(found.metadata.unwrap_or_default())
                 });
-                answers.insert(&topic.name, found.partition_index, found.error_code, offset);
+                answers.insert(name, found.partition_index, found.error_code, offset);
             }
         }
         Ok(answers)

@@ -96,6 +96,7 @@ fn member(code: E) -> Reaction {
 fn offset_fetch(code: E) -> Reaction {
     match code {
         E::UNSTABLE_OFFSET_COMMIT | E::STALE_MEMBER_EPOCH | E::UNKNOWN_TOPIC_OR_PARTITION => Retry,
+        E::UNKNOWN_TOPIC_ID => Refresh,
         _ => coordinator(code),
     }
 }
@@ -103,7 +104,7 @@ fn offset_fetch(code: E) -> Reaction {
 fn offset_commit(code: E) -> Reaction {
     match code {
         E::GROUP_ID_NOT_FOUND => Lost,
-        E::UNKNOWN_TOPIC_OR_PARTITION => Refresh,
+        E::UNKNOWN_TOPIC_OR_PARTITION | E::UNKNOWN_TOPIC_ID => Refresh,
         _ => member(code),
     }
 }

@@ -20,7 +20,7 @@ pub const IGNORED: &[&str] = &[
     "api.version.*", "broker.version.fallback", "broker.address.*", "client.dns.lookup",
     "coordinator.query.interval.ms", "enable.random.seed", "enable.sparse.connections",
     "fetch.error.backoff.ms", "fetch.queue.backoff.ms", "max.in.flight*", "queued.*",
-    "consume.callback.max.messages", "metadata.cluster.check.enable", "metadata.request.timeout.ms",
+    "consume.callback.max.messages", "metadata.request.timeout.ms",
     "socket.blocking.max.ms", "socket.connection.setup.timeout.max.ms", "socket.keepalive.enable",
     "socket.max.fails", "socket.nagle.disable", "topic.metadata.propagation.max.ms",
     "topic.metadata.refresh.fast.*", "topic.metadata.refresh.sparse", "offset.store.path",

@@ -38,6 +38,8 @@ macro_rules! with_shared_rows {
         /// how often metadata is refreshed when nothing prompts it. Default 5 min.
         "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" =>
             metadata_max_age(row::Duration): row::Duration = row::ms(300_000), at_least 1;
+        /// whether to refuse a broker of another cluster than the first that answered. Default on.
+        "metadata.cluster.check.enable" => check_cluster_id(bool): bool = true;
         /// whether to go back to the bootstrap servers when every known broker is gone. Default on.
         "metadata.recovery.strategy" => rebootstrap(bool): row::Recovery = row::Recovery(true);
         /// how long without metadata before going back to the bootstrap servers. Default 5 min.

@@ -3,7 +3,7 @@
 mod cause;
 mod failure;
 
-use std::{fmt, time::Duration};
+use std::{fmt, io, time::Duration};
 
 use ottla_protocol::{ErrorCode, TopicPartition};
 
@@ -55,11 +55,35 @@ pub enum Error {
     Internal { task: &'static str, cause: Cause },
 }
 
+/// The [`Cause`] of an [`Error::Protocol`] for a response that was not read, because of its size.
+/// Asking for less may help.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("a response of {size} bytes is above `receive.message.max.bytes`, which is {limit}")]
+pub struct ResponseTooLarge {
+    pub size: usize,
+    pub limit: usize,
+}
+
 fn suffix(detail: &Option<impl fmt::Display>) -> String {
     detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
 }
 
 impl Error {
+    pub fn response_too_large(&self) -> Option<ResponseTooLarge> {
+        let Self::Protocol { cause, .. } = self else { return None };
+        cause.downcast_ref().copied()
+    }
+
+    /// Whether a connection's deadline has expired, as opposed to something that the peer did.
+    pub fn is_timed_out(&self) -> bool {
+        let Self::Connection { cause, .. } = self else { return false };
+        cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::TimedOut)
+    }
+
+    pub(crate) fn timed_out(broker: impl fmt::Display, what: String) -> Self {
+        Self::connection(broker, io::Error::new(io::ErrorKind::TimedOut, what))
+    }
+
     pub fn topic(topic: &str, code: ErrorCode) -> Self {
         match code {
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Self::UnknownTopic { topic: topic.to_owned() },

@@ -48,7 +48,7 @@ pub async fn bootstrap<S: MetadataStore>(store: &Arc<S>) -> Result<Refresher<S>,
     for (place, broker) in (0..).zip(addresses) {
         let refresher = Refresher {
             store: Arc::clone(store),
-            link: Link::new(store.dialer(), "metadata"),
+            link: Link::for_metadata(store.dialer()),
             broker,
             relied_on_since: None,
             candidates: VecDeque::new(),
@@ -90,7 +90,17 @@ impl<S: MetadataStore> Refresher<S> {
         (self, outcome)
     }
 
-    pub async fn run(mut self) -> Infallible {
+    /// Every client runs this for as long as it lives, so it also frees the idle buffers.
+    pub async fn run(self) -> Infallible {
+        let buffers = self.store.dialer().buffers();
+        tokio::select! {
+            biased;
+            never = self.keep_fresh() => never,
+            never = buffers.free_idle() => never,
+        }
+    }
+
+    async fn keep_fresh(mut self) -> Infallible {
         let store = Arc::clone(&self.store);
         let settings = store.dialer().settings();
         let mut pace = store.dialer().backoff();
@@ -200,6 +210,7 @@ impl<S: MetadataStore> Refresher<S> {
             }
             return Err(Failure::Retriable(error));
         }
+        self.store.dialer().cluster_check().adopt(&self.broker, &reply)?;
         self.answered_at = Instant::now();
         self.relied_on_since.get_or_insert(self.answered_at);
         self.store.finish_refresh(Refreshed { id, wanted, reply, version, at: self.answered_at });

@@ -5,11 +5,13 @@
 //! the last record in them, so nothing takes a lock. Under a race the bounds are only approximate.
 
 use std::{
+    convert::Infallible,
     mem,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -20,8 +22,8 @@ use ottla_protocol::records::BufferPool;
 const SMALLEST: usize = 16 << 10;
 /// Four sizes to each doubling, so a buffer is at most a quarter larger than it needs to be.
 const STEPS: usize = 4;
-/// Up to 1 GiB.
-const CLASSES: usize = 16 * STEPS + 1;
+/// Up to 32 MiB. A larger buffer is rare, and is freed as soon as it is done with.
+const CLASSES: usize = 11 * STEPS + 1;
 /// How many sizes up an idle buffer is still better than a new one.
 const LEEWAY: usize = 2;
 /// Idle memory, unless large buffers are in use: then two of those, and `BESIDE_LARGE`.
@@ -29,6 +31,8 @@ const IDLE_BYTES: usize = 12 << 20;
 const BESIDE_LARGE: usize = 2 << 20;
 /// A size is out of use once this many times its bytes have been taken in other sizes.
 const STALE_AFTER: u64 = 16;
+/// A buffer that nobody needs is freed after one to two of these.
+const SWEEP: Duration = Duration::from_secs(20);
 
 pub struct Buffers {
     classes: [Class; CLASSES],
@@ -43,6 +47,8 @@ pub struct Buffers {
 struct Class {
     idle: SegQueue<Vec<u8>>,
     last_taken: AtomicU64,
+    /// The fewest that have been idle since the last sweep. So many were not needed.
+    fewest_idle: AtomicUsize,
 }
 
 fn size_of_class(class: usize) -> usize {
@@ -65,8 +71,26 @@ impl Buffers {
         })
     }
 
+    /// The memory in buffers that wait to be used again.
+    pub fn idle_bytes(&self) -> usize {
+        self.idle_bytes.load(Relaxed)
+    }
+
+    /// Keeps freeing the buffers that have not been needed for a while.
+    pub(crate) async fn free_idle(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            for (index, class) in self.classes.iter().enumerate() {
+                (0..class.fewest_idle.load(Relaxed)).for_each(|_| drop(self.pop(index)));
+                class.fewest_idle.store(class.idle.len(), Relaxed);
+            }
+        }
+    }
+
     fn pop(&self, class: usize) -> Option<Vec<u8>> {
-        let buffer = self.classes.get(class)?.idle.pop()?;
+        let class = self.classes.get(class)?;
+        let buffer = class.idle.pop()?;
+        class.fewest_idle.fetch_min(class.idle.len(), Relaxed);
         self.idle_bytes.fetch_sub(buffer.len(), Relaxed);
         Some(buffer)
     }
@@ -152,10 +176,6 @@ mod tests {
         (pool.share(buffer, len), reused)
     }
 
-    fn idle(pool: &Buffers) -> usize {
-        pool.idle_bytes.load(Relaxed)
-    }
-
     #[test]
     fn a_buffer_is_at_most_a_quarter_too_large() {
         let edges = (0..CLASSES - 1).map(size_of_class).flat_map(|size| [size, size + 1]);
@@ -163,7 +183,7 @@ mod tests {
             assert!((len..=len + len / 4).contains(&size_of_class(class_for(len).unwrap())));
         }
         assert_eq!(class_for(SMALLEST - 1), None);
-        assert_eq!(class_for((1 << 30) + 1), None);
+        assert_eq!(class_for(32 * MIB + 1), None);
     }
 
     #[test]
@@ -173,7 +193,7 @@ mod tests {
         assert_eq!(bytes.len(), 100_000);
         let slice = bytes.slice(5..10);
         drop(bytes);
-        assert_eq!(idle(&pool), 0);
+        assert_eq!(pool.idle_bytes(), 0);
         drop(slice);
         assert!(borrow(&pool, 100_000).1);
     }
@@ -190,27 +210,27 @@ mod tests {
     fn small_buffers_are_not_kept() {
         let pool = Buffers::new();
         assert_eq!(borrow(&pool, 1000).0.len(), 1000);
-        assert_eq!(idle(&pool), 0);
+        assert_eq!(pool.idle_bytes(), 0);
     }
 
     #[test]
     fn idle_memory_is_bounded_after_a_burst() {
         let pool = Buffers::new();
         drop((0..100).map(|_| borrow(&pool, MIB)).collect::<Vec<_>>());
-        assert_eq!(idle(&pool), IDLE_BYTES);
+        assert_eq!(pool.idle_bytes(), IDLE_BYTES);
     }
 
     #[test]
     fn two_large_buffers_are_kept_while_they_are_in_use_and_no_longer() {
         let pool = Buffers::new();
         drop([(); 4].map(|()| borrow(&pool, 16 * MIB)));
-        assert_eq!(idle(&pool), 32 * MIB);
+        assert_eq!(pool.idle_bytes(), 32 * MIB);
         for _ in 0..10 {
             (0..1000).for_each(|_| drop(borrow(&pool, 64 << 10)));
             assert!([(); 2].map(|()| borrow(&pool, 16 * MIB)).iter().all(|(_, reused)| *reused));
         }
         (0..300).for_each(|_| drop(borrow(&pool, MIB)));
-        assert!(idle(&pool) <= IDLE_BYTES);
+        assert!(pool.idle_bytes() <= IDLE_BYTES);
     }
 
     #[test]
@@ -219,6 +239,30 @@ mod tests {
         drop([(); 12].map(|()| borrow(&pool, MIB)));
         drop([(); 3].map(|()| borrow(&pool, 4 * MIB)));
         assert!([(); 3].map(|()| borrow(&pool, 4 * MIB)).iter().all(|(_, reused)| *reused));
+    }
+
+    #[test]
+    fn a_huge_buffer_is_not_kept() {
+        let pool = Buffers::new();
+        assert_eq!(borrow(&pool, 33 * MIB).0.len(), 33 * MIB);
+        assert_eq!(pool.idle_bytes(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn within_a_minute_only_the_buffers_that_are_still_needed_are_left() {
+        let pool = Buffers::new();
+        tokio::spawn({
+            let pool = Arc::clone(&pool);
+            async move { pool.free_idle().await }
+        });
+        drop([(); 8].map(|()| borrow(&pool, MIB)));
+        for _ in 0..60 {
+            assert!([(); 2].map(|()| borrow(&pool, MIB)).iter().all(|(_, reused)| *reused));
+            tokio::time::sleep(Duration::from_millis(999)).await;
+        }
+        assert_eq!(pool.idle_bytes(), 2 * MIB);
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        assert_eq!(pool.idle_bytes(), 0);
     }
 
     #[test]

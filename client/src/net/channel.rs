@@ -1,16 +1,20 @@
-//! Frames over a stream: one request, then its response.
+//! Frames over a stream. One may be written while another is read.
 
 use std::{
-    io,
+    collections::VecDeque,
+    future::poll_fn,
+    io::{self, IoSlice},
+    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
+    task::{self, Poll, ready},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use ottla_protocol::{Request, frame, records::BufferPool};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::context::Context;
-use crate::{Error, address::BrokerAddress, connector::Stream};
+use crate::{Error, address::BrokerAddress, connector::Stream, error::ResponseTooLarge};
 
 /// One read of this size takes in a whole heartbeat or commit response, or the start of a fetch.
 const FIRST_READ: usize = 4096;
@@ -21,29 +25,46 @@ const HEAD: usize = 8;
 /// Where the correlation id lies in a request: after the length, the API and its version.
 const REQUEST_ID: std::ops::Range<usize> = 8..12;
 
-/// A stream to a broker. Nothing here is cancel-safe: once a call is dropped or fails, the
-/// channel may be in the middle of a frame, and must be dropped too.
+/// The most chunks in one vectored write.
+const SLICES: usize = 64;
+
+/// A stream to a broker. After an error it may be in the middle of a frame, and must be dropped.
 pub(super) struct Channel {
     stream: Stream,
     pub(super) broker: BrokerAddress,
     pub(super) context: Arc<Context>,
-    first_read: Box<[u8; FIRST_READ]>,
     correlation_id: i32,
+    /// What is left of the request that is being written.
+    unwritten: VecDeque<Bytes>,
+    /// Its first `filled` bytes are the start of the next response, and perhaps of more.
+    first_read: Box<[u8; FIRST_READ]>,
+    filled: usize,
+    /// A response that did not come whole with its head.
+    body: Option<Body>,
     /// Whether the peer has shown that it speaks Kafka.
     proven: bool,
+    pub(super) bytes_written: u64,
+    pub(super) bytes_read: u64,
 }
 
-/// A request, ready but for its correlation id.
+struct Body {
+    buffer: Vec<u8>,
+    filled: usize,
+    length: usize,
+}
+
+/// A request, ready but for its correlation id. Long byte fields are shared with it, not copied.
+pub(super) struct Frame(Vec<Bytes>);
+
 pub(super) fn encode<R: Request>(
     request: &R,
     version: i16,
     context: &Context,
     broker: &BrokerAddress,
-) -> Result<BytesMut, Error> {
-    let mut out = BytesMut::with_capacity(256);
-    frame::encode_request(request, version, 0, Some(&context.settings().client_id), &mut out)
-        .map_err(|error| Error::protocol(broker, error))?;
-    Ok(out)
+) -> Result<Frame, Error> {
+    frame::encode_request_chunks(request, version, 0, Some(&context.settings().client_id))
+        .map(Frame)
+        .map_err(|error| Error::protocol(broker, error))
 }
 
 pub(super) fn decode<R: Request>(
@@ -69,82 +90,151 @@ pub(super) fn io_error(broker: &BrokerAddress, error: io::Error) -> Error {
 
 impl Channel {
     pub(super) fn new(stream: Stream, broker: BrokerAddress, context: Arc<Context>) -> Self {
-        let first_read = Box::new([0; FIRST_READ]);
-        Self { stream, broker, context, first_read, correlation_id: 0, proven: false }
+        Self {
+            stream,
+            broker,
+            context,
+            correlation_id: 0,
+            unwritten: VecDeque::new(),
+            first_read: Box::new([0; FIRST_READ]),
+            filled: 0,
+            body: None,
+            proven: false,
+            bytes_written: 0,
+            bytes_read: 0,
+        }
     }
 
     pub(super) fn has_answered(&self) -> bool {
         self.proven
     }
 
+    /// One request and its response, while nothing else is in flight. Not cancel-safe.
     pub(super) async fn call<R: Request>(
         &mut self,
         request: &R,
         version: i16,
     ) -> Result<R::Response, Error> {
-        let request = encode(request, version, &self.context, &self.broker)?;
-        decode::<R>(&self.exchange(request).await?, version, &self.broker)
+        decode::<R>(&self.exchange(request, version).await?, version, &self.broker)
     }
 
-    /// Sends an [encoded](encode) request, and returns the response without its length.
-    pub(super) async fn exchange(&mut self, mut request: BytesMut) -> Result<Bytes, Error> {
-        self.correlation_id = self.correlation_id.checked_add(1).unwrap_or(1);
-        request[REQUEST_ID].copy_from_slice(&self.correlation_id.to_be_bytes());
-        if let Err(error) = self.send(&request).await {
+    /// As [`call`](Self::call), but the response is not decoded.
+    pub(super) async fn exchange<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<Bytes, Error> {
+        let id = self.start_send(encode(request, version, &self.context, &self.broker)?);
+        if let Err(error) = poll_fn(|cx| self.poll_send(cx)).await {
             // A peer that hangs up on a new connection may have said why first, in a TLS alert.
             if !self.proven
-                && let Err(reason @ Error::Tls { .. }) = self.receive().await
+                && let Err(reason @ Error::Tls { .. }) =
+                    poll_fn(|cx| self.poll_receive(cx, id)).await
             {
                 return Err(reason);
             }
-            return Err(io_error(&self.broker, error));
+            return Err(error);
         }
-        self.context.counters().bytes_sent.fetch_add(request.len() as u64, Relaxed);
-        self.receive().await
+        poll_fn(|cx| self.poll_receive(cx, id)).await
     }
 
-    /// Waits until the peer closes the stream, or breaks the rule that it only speaks when asked.
-    /// This one is cancel-safe.
-    pub(super) async fn ended(&mut self) {
-        // Whatever the outcome, the stream is of no further use.
-        let _ = self.stream.read(&mut self.first_read[..]).await;
+    /// Gives `frame` the next correlation id, which is returned, and queues it for
+    /// [`poll_send`](Self::poll_send).
+    pub(super) fn start_send(&mut self, Frame(mut chunks): Frame) -> i32 {
+        self.correlation_id = self.correlation_id.checked_add(1).unwrap_or(1);
+        let mut header = BytesMut::from(std::mem::take(&mut chunks[0]));
+        header[REQUEST_ID].copy_from_slice(&self.correlation_id.to_be_bytes());
+        chunks[0] = header.freeze();
+        self.unwritten.extend(chunks);
+        self.correlation_id
     }
 
-    async fn send(&mut self, request: &[u8]) -> io::Result<()> {
-        self.stream.write_all(request).await?;
-        self.stream.flush().await
+    /// Ready once all that was queued is written and flushed.
+    pub(super) fn poll_send(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
+        self.poll_write(cx).map_err(|error| io_error(&self.broker, error))
     }
 
-    async fn receive(&mut self) -> Result<Bytes, Error> {
-        let mut filled = 0;
-        while filled < HEAD {
-            filled += match self.stream.read(&mut self.first_read[filled..]).await {
-                Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-                other => other,
+    fn poll_write(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unwritten.is_empty() {
+            let mut slices = [IoSlice::new(&[]); SLICES];
+            for (slice, chunk) in slices.iter_mut().zip(&self.unwritten) {
+                *slice = IoSlice::new(chunk);
             }
-            .map_err(|error| io_error(&self.broker, error))?;
+            let slices = &slices[..self.unwritten.len().min(SLICES)];
+            let mut written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.bytes_written += written as u64;
+            self.context.counters().bytes_sent.fetch_add(written as u64, Relaxed);
+            while let Some(chunk) = self.unwritten.front_mut() {
+                if written < chunk.len() {
+                    chunk.advance(written);
+                    break;
+                }
+                written -= chunk.len();
+                self.unwritten.pop_front();
+            }
+        }
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    /// For a time when no response is due. Ready once the peer has closed the stream, or has broken
+    /// the rule that it only speaks when asked.
+    pub(super) fn poll_ended(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        if self.filled > 0 {
+            return Poll::Ready(());
+        }
+        // Whatever the outcome, the stream is of no further use.
+        poll_read(&mut self.stream, cx, &mut self.first_read[..]).map(drop)
+    }
+
+    /// Reads the response to the request `id`, and gives it without its length.
+    pub(super) fn poll_receive(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        id: i32,
+    ) -> Poll<Result<Bytes, Error>> {
+        let response = loop {
+            if let Some(body) = self.body.take_if(|body| body.filled == body.length) {
+                break self.context.buffers().share(body.buffer, body.length);
+            }
+            let (buffer, filled) = match &mut self.body {
+                Some(body) => (&mut body.buffer[..body.length], &mut body.filled),
+                None if self.filled < HEAD => (&mut self.first_read[..], &mut self.filled),
+                None => match self.take_head(id)? {
+                    Some(whole) => break whole,
+                    None => continue,
+                },
+            };
+            let read = ready!(poll_read(&mut self.stream, cx, &mut buffer[*filled..]));
+            let read = read.map_err(|error| io_error(&self.broker, error))?;
+            *filled += read;
+            self.bytes_read += read as u64;
             // A TLS alert is shorter than a head.
             if !self.proven {
-                self.refuse_stranger(&self.first_read[..filled])?;
+                self.refuse_stranger(&self.first_read[..self.filled])?;
             }
-        }
-        let length = self.check_head()?;
-        let start = &self.first_read[4..filled];
-        let response = if start.len() > length {
-            return Err(Error::protocol(&self.broker, "more bytes follow the response"));
-        } else if start.len() == length {
-            Bytes::copy_from_slice(start)
-        } else {
-            let buffers = self.context.buffers();
-            let mut buffer = buffers.take(length);
-            let (head, rest) = buffer[..length].split_at_mut(start.len());
-            head.copy_from_slice(start);
-            self.stream.read_exact(rest).await.map_err(|error| io_error(&self.broker, error))?;
-            buffers.share(buffer, length)
         };
         self.proven = true;
-        self.context.counters().bytes_received.fetch_add(4 + length as u64, Relaxed);
-        Ok(response)
+        self.context.counters().bytes_received.fetch_add(4 + response.len() as u64, Relaxed);
+        Poll::Ready(Ok(response))
+    }
+
+    /// Takes the first response out of `first_read`: whole, or else as the start of `body`.
+    fn take_head(&mut self, id: i32) -> Result<Option<Bytes>, Error> {
+        let length = self.check_head(id)?;
+        let end = self.filled.min(4 + length);
+        let start = &self.first_read[4..end];
+        let whole = (start.len() == length).then(|| Bytes::copy_from_slice(start));
+        if whole.is_none() {
+            let mut buffer = self.context.buffers().take(length);
+            buffer[..start.len()].copy_from_slice(start);
+            self.body = Some(Body { buffer, filled: start.len(), length });
+        }
+        self.first_read.copy_within(end..self.filled, 0);
+        self.filled -= end;
+        Ok(whole)
     }
 
     fn refuse_stranger(&self, start: &[u8]) -> Result<(), Error> {
@@ -165,15 +255,15 @@ impl Channel {
     }
 
     /// The length of the response, if it is the one awaited and within the limit.
-    fn check_head(&self) -> Result<usize, Error> {
+    fn check_head(&self, awaited: i32) -> Result<usize, Error> {
         let [a, b, c, d, e, f, g, h, ..] = *self.first_read;
         let (length, id) = (i32::from_be_bytes([a, b, c, d]), i32::from_be_bytes([e, f, g, h]));
-        let (awaited, limit) = (self.correlation_id, self.context.settings().max_response_bytes);
+        let limit = self.context.settings().max_response_bytes;
         let problem = match usize::try_from(length) {
             Ok(length @ 4..) if id == awaited && length <= limit => return Ok(length),
-            Ok(4..) if id == awaited => format!(
-                "a response of {length} bytes is above `receive.message.max.bytes`, which is {limit}"
-            ),
+            Ok(size @ 4..) if id == awaited => {
+                return Err(Error::protocol(&self.broker, ResponseTooLarge { size, limit }));
+            }
             _ if !self.proven => format!(
                 "the port is not Kafka's: its answer starts with \"{}\"",
                 self.first_read[..HEAD].escape_ascii()
@@ -183,4 +273,18 @@ impl Channel {
         };
         Err(Error::protocol(&self.broker, problem))
     }
+}
+
+/// The end of the stream is an error.
+fn poll_read(
+    stream: &mut Stream,
+    cx: &mut task::Context<'_>,
+    buffer: &mut [u8],
+) -> Poll<io::Result<usize>> {
+    let mut buffer = ReadBuf::new(buffer);
+    ready!(Pin::new(stream).poll_read(cx, &mut buffer))?;
+    Poll::Ready(match buffer.filled().len() {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        read => Ok(read),
+    })
 }

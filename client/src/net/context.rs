@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
 };
 
-use super::{backoff::Backoff, buffers::Buffers, tcp::Tcp};
+use super::{backoff::Backoff, buffers::Buffers, cluster_check::ClusterCheck, tcp::Tcp};
 use crate::{
     Error,
     address::BrokerAddress,
@@ -38,6 +38,7 @@ pub struct Context {
     connector: DynConnector,
     buffers: Arc<Buffers>,
     counters: Counters,
+    cluster_check: ClusterCheck,
     rng: Mutex<fastrand::Rng>,
     suspicions: Mutex<BTreeMap<BrokerAddress, Suspicion>>,
 }
@@ -50,6 +51,7 @@ impl Context {
             connector: connector.unwrap_or_else(|| erase_connector(Tcp::new(&settings))),
             buffers: Buffers::new(),
             counters: Counters::default(),
+            cluster_check: ClusterCheck::new(&settings),
             rng: Mutex::new(rng),
             suspicions: Mutex::default(),
             settings,
@@ -72,6 +74,10 @@ impl Context {
 
     pub fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    pub(crate) fn cluster_check(&self) -> &ClusterCheck {
+        &self.cluster_check
     }
 
     pub fn settings(&self) -> &Settings {

@@ -5,14 +5,15 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use ottla_protocol::ApiKey;
+use ottla_protocol::{ApiKey, messages::MetadataRequest};
 
 #[cfg(feature = "tls")]
 use super::tls::Tls;
 use super::{
     channel::Channel,
-    connection::{Connection, Login, timed_out},
+    connection::Connection,
     context::{Context, Counters, Suspicion},
+    driver::Login,
     sasl::{self, Sasl},
     versions::Versions,
 };
@@ -47,17 +48,25 @@ impl Dialer {
     }
 
     /// One attempt, within the deadline for setting up a connection.
-    pub(super) async fn dial(&self, broker: &BrokerAddress) -> Result<Connection, Error> {
+    pub(super) async fn dial(
+        &self,
+        broker: &BrokerAddress,
+        check_cluster: bool,
+    ) -> Result<Connection, Error> {
         let patience = self.settings().connection_setup_timeout;
         let mut stage = "";
-        let outcome = tokio::time::timeout(patience, self.set_up(broker, &mut stage)).await;
+        let outcome =
+            tokio::time::timeout(patience, self.set_up(broker, check_cluster, &mut stage)).await;
         let outcome = outcome.unwrap_or_else(|_| {
             let what =
                 format!("{stage} within {patience:?} (`socket.connection.setup.timeout.ms`)");
-            Err(timed_out(broker, what))
+            Err(Error::timed_out(broker, what))
         });
         let Counters { connections_opened, connections_failed, .. } = self.counters();
         if outcome.is_ok() { connections_opened } else { connections_failed }.fetch_add(1, Relaxed);
+        if outcome.is_err() {
+            self.cluster_check().note_loss(broker);
+        }
         outcome.map_err(|error| match error {
             Error::Connection { cause, .. }
                 if stage == CONNECTING && !self.settings().bootstrap_servers.contains(broker) =>
@@ -70,7 +79,12 @@ impl Dialer {
     }
 
     /// `stage` says at each point what an expiry of the deadline would mean.
-    async fn set_up(&self, broker: &BrokerAddress, stage: &mut &str) -> Result<Connection, Error> {
+    async fn set_up(
+        &self,
+        broker: &BrokerAddress,
+        check_cluster: bool,
+        stage: &mut &str,
+    ) -> Result<Connection, Error> {
         *stage = CONNECTING;
         let stream = self.open(broker).await?;
         #[cfg(feature = "tls")]
@@ -98,6 +112,13 @@ impl Dialer {
                 self.suspect(broker, Suspicion::LoginRequired);
             }
             verdict?;
+        }
+
+        if check_cluster && self.cluster_check().is_due(broker) {
+            *stage = "connected, but no response to Metadata";
+            let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
+            let reply = channel.call(&request, versions.highest(ApiKey::Metadata, broker)?).await?;
+            self.cluster_check().verify(broker, &reply)?;
         }
         Ok(Connection::spawn(channel, versions, login))
     }

@@ -15,6 +15,8 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 pub struct Link {
     dialer: Dialer,
     purpose: &'static str,
+    /// Whether a new connection is asked which cluster it leads to.
+    check_cluster: bool,
     connection: Option<Connection>,
     outages: BTreeMap<BrokerAddress, Outage>,
 }
@@ -32,7 +34,23 @@ struct Outage {
 impl Link {
     /// `purpose` names the link in traces.
     pub fn new(dialer: &Dialer, purpose: &'static str) -> Self {
-        Self { dialer: dialer.clone(), purpose, connection: None, outages: BTreeMap::new() }
+        Self {
+            dialer: dialer.clone(),
+            purpose,
+            check_cluster: true,
+            connection: None,
+            outages: BTreeMap::new(),
+        }
+    }
+
+    /// For the refresher, which checks the cluster's id in each reply itself.
+    pub(crate) fn for_metadata(dialer: &Dialer) -> Self {
+        Self { check_cluster: false, ..Self::new(dialer, "metadata") }
+    }
+
+    /// The connection, if it is open.
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref().filter(|connection| connection.is_open())
     }
 
     /// The open connection to `broker`, or else one attempt to open it, after any back-off.
@@ -40,9 +58,17 @@ impl Link {
     ///
     /// Cancel-safe: an unfinished attempt is abandoned.
     pub async fn connect(&mut self, broker: &BrokerAddress) -> Result<&Connection, Error> {
-        if !self.connection.as_ref().is_some_and(|open| open.address() == broker && open.is_open())
-        {
+        if self.connection().is_none_or(|open| open.address() != broker) {
             self.disconnect();
+        }
+        if let Some(idle) = self.connection.take_if(|open| open.needs_probe()) {
+            if Box::pin(idle.probe()).await {
+                self.connection = Some(idle);
+            } else {
+                event!(self.dialer.settings(), Debug, broker = display(broker), purpose = self.purpose;
+                    "replacing an idle connection that does not answer");
+                self.dialer.cluster_check().note_loss(broker);
+            }
         }
         let connection = match self.connection.take() {
             Some(open) => open,
@@ -77,7 +103,7 @@ impl Link {
         if let Some(outage) = self.outages.get(broker) {
             tokio::time::sleep_until(outage.retry_at).await;
         }
-        let outcome = self.dialer.dial(broker).await;
+        let outcome = self.dialer.dial(broker, self.check_cluster).await;
         let purpose = self.purpose;
         match (&outcome, self.outages.get_mut(broker)) {
             (Err(error), _) => self.note_failure(broker, error, "cannot connect to a broker"),

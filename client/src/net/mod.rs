@@ -7,10 +7,12 @@
 mod backoff;
 mod buffers;
 mod channel;
+mod cluster_check;
 mod coalescing;
 mod connection;
 mod context;
 mod dialer;
+mod driver;
 mod link;
 mod sasl;
 mod socket;
@@ -27,7 +29,7 @@ pub(crate) use self::context::lock;
 pub use self::{
     backoff::Backoff,
     buffers::Buffers,
-    connection::Connection,
+    connection::{Connection, SendError},
     context::{Context, Counters},
     dialer::Dialer,
     link::Link,

@@ -1,13 +1,13 @@
 //! Which versions of each API a broker speaks.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use ottla_protocol::{
     ApiKey, ErrorCode,
     messages::{ApiVersionsRequest, ApiVersionsResponse},
 };
 
-use super::channel::Channel;
+use super::channel::{self, Channel};
 use crate::{Error, address::BrokerAddress};
 
 #[derive(Clone)]
@@ -21,7 +21,13 @@ impl Versions {
             client_software_version: env!("CARGO_PKG_VERSION").replace('+', "-"),
             ..Default::default()
         };
-        let mut response = channel.call(&request, version).await?;
+        let frame = channel.exchange(&request, version).await?;
+        let mut response =
+            match channel::decode::<ApiVersionsRequest>(&frame, version, &channel.broker) {
+                // Some servers refuse a version in a form of their own. All of them speak version 0.
+                Err(_) if version > 0 => channel.call(&request, 0).await?,
+                decoded => decoded?,
+            };
         if response.error_code == ErrorCode::UNSUPPORTED_VERSION {
             // Before Kafka 2.4, the refusal does not say which versions would do.
             let version = response.negotiate(ApiKey::ApiVersions).unwrap_or(0);
@@ -37,8 +43,12 @@ impl Versions {
                 _ => Error::connection(&channel.broker, problem),
             });
         }
+        // Event Hubs has an old Fetch beside newer versions of the rest, which an old Kafka has not.
         let oldest = *ApiKey::Fetch.versions().start();
-        if let Some(fetch) = response.versions(ApiKey::Fetch).filter(|fetch| *fetch.end() < oldest)
+        let is_old = |api: ApiKey| {
+            response.versions(api).filter(|theirs| theirs.end() < api.versions().start())
+        };
+        if let Some(fetch) = is_old(ApiKey::Fetch).filter(|_| is_old(ApiKey::ListOffsets).is_some())
         {
             let problem = format!(
                 "it is older than Kafka 2.1, the oldest that this client works with (it speaks \
@@ -50,9 +60,28 @@ impl Versions {
         Ok(Self(Arc::new(response)))
     }
 
+    pub(super) fn response(&self) -> &ApiVersionsResponse {
+        &self.0
+    }
+
     pub(super) fn highest(&self, api: ApiKey, broker: &BrokerAddress) -> Result<i16, Error> {
-        self.0.negotiate(api).ok_or_else(|| {
-            let (oldest, newest) = api.versions().into_inner();
+        let oldest = match api {
+            // Azure Event Hubs has offered no more than Fetch 6 and Metadata 5. Version 4 of each
+            // brought what cannot be done without: record batches, and asking not to create topics.
+            ApiKey::Fetch | ApiKey::Metadata => 4,
+            _ => *api.versions().start(),
+        };
+        self.highest_within(api, oldest..=*api.versions().end(), broker)
+    }
+
+    pub(super) fn highest_within(
+        &self,
+        api: ApiKey,
+        ours: RangeInclusive<i16>,
+        broker: &BrokerAddress,
+    ) -> Result<i16, Error> {
+        self.0.negotiate_within(api, ours.clone()).ok_or_else(|| {
+            let (oldest, newest) = ours.into_inner();
             let problem = match self.0.versions(api).map(|theirs| theirs.into_inner()) {
                 Some((from, to)) => format!(
                     "it speaks {api} in versions {from} to {to}, and this client in {oldest} to \

@@ -1,53 +1,54 @@
 //! Logging in, and doing so again before the broker ends the session (KIP-368).
 
 mod oauth;
+mod plain;
 mod scram;
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_core::future::BoxFuture;
 use ottla_protocol::{
     ApiKey, ErrorCode,
-    messages::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest},
+    messages::{SaslAuthenticateRequest, SaslHandshakeRequest},
 };
 use tokio::time::Instant;
 
-use self::{oauth::OAuth, scram::Scram};
+use self::{oauth::OAuth, plain::Plain, scram::Scram};
 use super::{channel::Channel, versions::Versions};
 use crate::{
     Error,
     config::{SaslMechanism, Secret, Settings},
 };
 
-/// The mechanism and its credentials, shared by all connections.
-pub(super) struct Sasl {
-    mechanism: SaslMechanism,
-    credentials: Credentials,
+/// One way to log in, with its credentials. All of a client's connections share it.
+trait Mechanism: Send + Sync {
+    /// Exchanges the messages of one login. The handshake has already named the mechanism.
+    fn authenticate<'a>(
+        &'a self,
+        exchange: &'a mut Exchange<'_>,
+    ) -> BoxFuture<'a, Result<(), Error>>;
 }
 
-enum Credentials {
-    /// The mechanism's only message.
-    Plain(Secret),
-    Scram(Scram),
-    OAuth(OAuth),
+pub(super) struct Sasl {
+    name: SaslMechanism,
+    mechanism: Box<dyn Mechanism>,
 }
 
 impl Sasl {
     pub(super) fn new(settings: &Settings) -> Result<Option<Self>, Error> {
-        let Some(mechanism) = settings.sasl_mechanism else { return Ok(None) };
+        let Some(name) = settings.sasl_mechanism else { return Ok(None) };
         let user = settings.sasl_username.as_deref().unwrap_or_default();
         let password = settings.sasl_password.as_ref().map_or("", Secret::expose);
         let is_token = settings.sasl_jaas_config.as_ref().is_some_and(|jaas| jaas.delegation_token);
-        let scram = |hash| Credentials::Scram(Scram::new(hash, user, password, is_token));
-        let credentials = match mechanism {
-            SaslMechanism::Plain => {
-                Credentials::Plain(Secret::new(format!("\0{user}\0{password}")))
-            }
+        let scram = |hash| Box::new(Scram::new(hash, user, password, is_token));
+        let mechanism: Box<dyn Mechanism> = match name {
+            SaslMechanism::Plain => Box::new(Plain::new(user, password)),
             SaslMechanism::ScramSha256 => scram(scram::Hash::Sha256),
             SaslMechanism::ScramSha512 => scram(scram::Hash::Sha512),
-            SaslMechanism::OAuthBearer => Credentials::OAuth(OAuth::new(settings)?),
+            SaslMechanism::OAuthBearer => Box::new(OAuth::new(settings)?),
         };
-        Ok(Some(Self { mechanism, credentials }))
+        Ok(Some(Self { name, mechanism }))
     }
 
     /// Logs in on a new connection. Returns when to renew the session, if it ever ends.
@@ -87,10 +88,11 @@ impl Sasl {
         versions: &Versions,
         unexpected: fn(&Channel) -> Error,
     ) -> Result<Option<Instant>, Error> {
-        let mechanism = self.mechanism;
+        let mechanism = self.name;
         let (code, offered) = handshake(channel, versions, mechanism.to_string()).await?;
         let version = versions.highest(ApiKey::SaslAuthenticate, &channel.broker)?;
-        let mut exchange = Exchange { channel, version, mechanism, sent_at: Instant::now() };
+        let mut exchange =
+            Exchange { channel, version, mechanism, sent_at: Instant::now(), lifetime: None };
         match code {
             ErrorCode::NONE => {}
             ErrorCode::ILLEGAL_SASL_STATE => return Err(unexpected(exchange.channel)),
@@ -100,17 +102,12 @@ impl Sasl {
             }
             code => return Err(exchange.refusal(code)),
         }
-        let last = match &self.credentials {
-            Credentials::Plain(message) => exchange.step(message.expose()).await?,
-            Credentials::Scram(scram) => scram.authenticate(&mut exchange).await?,
-            Credentials::OAuth(oauth) => oauth.authenticate(&mut exchange).await?,
-        };
+        self.mechanism.authenticate(&mut exchange).await?;
 
         // The broker only looks at the session when a request arrives, so it is enough to renew
         // before sending. The spread keeps connections from all renewing at once.
-        let lifetime = u64::try_from(last.session_lifetime_ms).ok().filter(|&millis| millis > 0);
         let share = 0.85 + exchange.channel.context.rng().f64() * 0.05;
-        let renew_after = lifetime.map(|millis| Duration::from_millis(millis).mul_f64(share));
+        let renew_after = exchange.lifetime.map(|lifetime| lifetime.mul_f64(share));
         Ok(renew_after.and_then(|after| exchange.sent_at.checked_add(after)))
     }
 }
@@ -167,18 +164,20 @@ struct Exchange<'a> {
     mechanism: SaslMechanism,
     /// When the latest message was sent. A session cannot have begun earlier.
     sent_at: Instant,
+    /// How long the session lasts, by the latest reply, if it ever ends.
+    lifetime: Option<Duration>,
 }
 
 impl Exchange<'_> {
-    async fn step(&mut self, message: &str) -> Result<SaslAuthenticateResponse, Error> {
-        let request = SaslAuthenticateRequest {
-            auth_bytes: Bytes::from(message.to_owned()),
-            ..Default::default()
-        };
+    /// Sends one message, and returns the broker's.
+    async fn step(&mut self, message: impl Into<Bytes>) -> Result<Bytes, Error> {
+        let request = SaslAuthenticateRequest { auth_bytes: message.into(), ..Default::default() };
         self.sent_at = Instant::now();
         let response = self.channel.call(&request, self.version).await?;
+        let millis = u64::try_from(response.session_lifetime_ms).ok().filter(|&millis| millis > 0);
+        self.lifetime = millis.map(Duration::from_millis);
         match (response.error_code, response.error_message.as_deref()) {
-            (ErrorCode::NONE, _) => Ok(response),
+            (ErrorCode::NONE, _) => Ok(response.auth_bytes),
             (code, None | Some("")) => Err(self.refusal(code)),
             (_, Some(reason)) => Err(self.refusal(reason)),
         }

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ottla_protocol::messages::SaslAuthenticateResponse;
+use futures_core::future::BoxFuture;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Exchange;
+use super::{Exchange, Mechanism};
 use crate::{
     BoxError, Error,
     config::{DynTokenProvider, OAuthToken, Settings},
@@ -22,6 +22,15 @@ pub(super) struct OAuth {
     latest: Mutex<Option<(OAuthToken, Instant)>>,
 }
 
+impl Mechanism for OAuth {
+    fn authenticate<'a>(
+        &'a self,
+        exchange: &'a mut Exchange<'_>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.log_in(exchange))
+    }
+}
+
 impl OAuth {
     pub(super) fn new(settings: &Settings) -> Result<Self, Error> {
         let provider = settings.token_provider.clone().ok_or_else(|| {
@@ -36,20 +45,17 @@ impl OAuth {
         Ok(Self { provider, patience, extensions, latest: Mutex::new(None) })
     }
 
-    pub(super) async fn authenticate(
-        &self,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<SaslAuthenticateResponse, Error> {
+    async fn log_in(&self, exchange: &mut Exchange<'_>) -> Result<(), Error> {
         let token = self.token(exchange.channel.context.settings()).await;
         let token =
             token.map_err(|e| exchange.refusal(format!("the token provider failed: {e}")))?;
         let message = self.message(&token).map_err(|problem| exchange.refusal(problem))?;
-        let refusal = match exchange.step(&message).await {
-            Ok(response) if response.auth_bytes.is_empty() => return Ok(response),
+        let refusal = match exchange.step(message).await {
+            Ok(response) if response.is_empty() => return Ok(()),
             Ok(response) => {
                 // The broker waits for this acknowledgement, and then repeats its refusal.
                 let _ = exchange.step("\x01").await;
-                let reason = String::from_utf8_lossy(&response.auth_bytes);
+                let reason = String::from_utf8_lossy(&response);
                 let reason = reason.replace(token.value.expose(), "[redacted]");
                 exchange.refusal(format!("the broker refused the token: {reason}"))
             }

@@ -3,11 +3,11 @@
 use std::sync::Mutex;
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use futures_core::future::BoxFuture;
 use hmac::{Hmac, KeyInit, Mac};
-use ottla_protocol::messages::SaslAuthenticateResponse;
 use sha2::{Digest, Sha256, Sha512};
 
-use super::Exchange;
+use super::{Exchange, Mechanism};
 use crate::{Error, config::Secret, net::context::lock};
 
 /// Fewer would make a captured exchange cheap to crack. More would let a broker stall the
@@ -78,6 +78,15 @@ struct Proof {
     server_signature: Vec<u8>,
 }
 
+impl Mechanism for Scram {
+    fn authenticate<'a>(
+        &'a self,
+        exchange: &'a mut Exchange<'_>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.log_in(exchange))
+    }
+}
+
 impl Scram {
     pub(super) fn new(hash: Hash, user: &str, password: &str, delegation_token: bool) -> Self {
         let user = user.replace('=', "=3D").replace(',', "=2C");
@@ -85,20 +94,17 @@ impl Scram {
         Self { hash, user, password, delegation_token, stretched: Mutex::new(None) }
     }
 
-    pub(super) async fn authenticate(
-        &self,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<SaslAuthenticateResponse, Error> {
+    async fn log_in(&self, exchange: &mut Exchange<'_>) -> Result<(), Error> {
         let mut random = [0; 24];
         getrandom::fill(&mut random).map_err(|error| exchange.refusal(error))?;
         let nonce = BASE64.encode(random);
 
-        let challenge = exchange.step(&format!("n,,{}", self.greeting(&nonce))).await?;
-        let proof = self.prove(&nonce, &String::from_utf8_lossy(&challenge.auth_bytes));
+        let challenge = exchange.step(format!("n,,{}", self.greeting(&nonce))).await?;
+        let proof = self.prove(&nonce, &String::from_utf8_lossy(&challenge));
         let proof = proof.map_err(|problem| exchange.refusal(problem))?;
-        let last = exchange.step(&proof.message).await?;
-        let verdict = proof.verify(&String::from_utf8_lossy(&last.auth_bytes));
-        verdict.map(|()| last).map_err(|problem| exchange.refusal(problem))
+        let last = exchange.step(proof.message.clone()).await?;
+        let verdict = proof.verify(&String::from_utf8_lossy(&last));
+        verdict.map_err(|problem| exchange.refusal(problem))
     }
 
     fn greeting(&self, nonce: &str) -> String {

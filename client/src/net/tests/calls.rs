@@ -130,12 +130,14 @@ async fn a_bad_head_is_refused_without_waiting_for_the_body() {
         let error = outcome.unwrap_err();
         assert!(matches!(error, Error::Protocol { .. }));
         assert_says(&error, problem);
+        let too_large = error.response_too_large().map(|response| response.size);
+        assert_eq!(too_large, Some(100_000_001).filter(|_| length == 100_000_001));
         assert_eq!(after, Duration::ZERO);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_response_cut_short_is_a_passing_fault() {
+async fn a_response_cut_short_is_retriable() {
     for keep in [0, 3, 9] {
         let (mut link, mut listener) = link(config());
         let (connection, mut peer) = listener.connect(&mut link).await;
@@ -156,4 +158,56 @@ async fn dropping_the_link_closes_the_socket_in_the_middle_of_a_request() {
     timeout(secs(1), ping(connection, "")).await.unwrap_err();
     drop(link);
     assert_eq!(peer.hung_up().await, Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_keeps_arriving_has_no_deadline_and_one_that_stops_has() {
+    for stops in [false, true] {
+        let (mut link, mut listener) = link(config().request_timeout(secs(5)));
+        let (connection, mut peer) = listener.connect(&mut link).await;
+        let (outcome, ()) = tokio::join!(ping(connection, ""), async {
+            let response = peer.read::<HeartbeatRequest>().await.response(&Default::default());
+            for byte in &response[..response.len() - usize::from(stops)] {
+                tokio::time::sleep(secs(4)).await;
+                peer.write(&[*byte]).await;
+            }
+        });
+        match stops {
+            true => assert_says(&outcome.unwrap_err(), "Heartbeat stopped arriving for 5s"),
+            false => _ = outcome.unwrap(),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_keeps_leaving_has_no_deadline() {
+    let (mut link, mut listener) = wired(config().request_timeout(secs(5)), 1);
+    let (connection, mut peer) = listener.connect(&mut link).await;
+    let (outcome, ()) = tokio::join!(ping(connection, ""), async {
+        for _ in 0..peer.0.read_u32().await.unwrap() {
+            tokio::time::sleep(secs(4)).await;
+            peer.0.read_u8().await.unwrap();
+        }
+        let asked = Asked { request: HeartbeatRequest::default(), version: 4, id: 2 };
+        peer.write(&asked.response(&Default::default())).await;
+    });
+    outcome.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_was_idle_is_kept_if_it_answers_and_soon_replaced_if_not() {
+    let (mut link, mut listener) = link(config());
+    let (_, mut peer) = listener.connect(&mut link).await;
+    let address = address();
+
+    tokio::time::sleep(secs(240)).await;
+    let (kept, _) =
+        tokio::join!(link.connect(&address), peer.answer::<ApiVersionsRequest>(versions()));
+    ping_pong(kept.unwrap(), &mut peer).await;
+
+    tokio::time::sleep(secs(240)).await;
+    let start = Instant::now();
+    let (connection, mut second) = listener.connect(&mut link).await;
+    ping_pong(connection, &mut second).await;
+    assert_eq!(start.elapsed(), secs(2));
 }

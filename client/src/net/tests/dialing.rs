@@ -140,12 +140,30 @@ async fn versions_are_chosen_by_overlap() {
 async fn a_broker_older_than_2_1_is_refused() {
     let (mut link, mut listener) = link(config());
     let error = refusal(&mut link, async {
-        let offer = ApiVersionsResponse { api_keys: vec![api(ApiKey::Fetch, 0, 8)], ..versions() };
+        let offer = ApiVersionsResponse {
+            api_keys: vec![api(ApiKey::Fetch, 0, 8), api(ApiKey::ListOffsets, 0, 3)],
+            ..versions()
+        };
         listener.accept().await.answer::<ApiVersionsRequest>(offer).await
     });
     let error = error.await;
     assert!(matches!(error, Error::UnsupportedBroker { .. }));
     assert_says(&error, "older than Kafka 2.1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_cannot_be_read_is_followed_by_version_0() {
+    let (mut link, mut listener) = link(config());
+    let address = address();
+    let (connection, mut peer) = tokio::join!(link.connect(&address), async {
+        let mut peer = listener.accept().await;
+        let id = peer.read::<ApiVersionsRequest>().await.id;
+        // UNSUPPORTED_VERSION, and then a compact array where version 0 has a plain one.
+        peer.write(&[&7_i32.to_be_bytes()[..], &id.to_be_bytes(), &[0, 35, 1]].concat()).await;
+        assert_eq!(peer.answer::<ApiVersionsRequest>(versions()).await.version, 0);
+        peer
+    });
+    ping_pong(connection.unwrap(), &mut peer).await;
 }
 
 #[tokio::test(start_paused = true)]

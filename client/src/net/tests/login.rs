@@ -95,7 +95,7 @@ async fn a_session_is_renewed_between_requests_and_none_is_lost() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_renewal_that_comes_too_soon_or_stalls_is_a_passing_fault() {
+async fn a_renewal_that_comes_too_soon_or_stalls_is_retriable() {
     for answered in [true, false] {
         let (mut link, mut listener) = link(plain());
         let (connection, mut peer, _) = listener.log_in(&mut link, 500).await;
@@ -108,6 +108,37 @@ async fn a_renewal_that_comes_too_soon_or_stalls_is_a_passing_fault() {
         });
         assert!(matches!(outcome, Err(Error::Connection { .. })));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_renewal_is_retriable_and_a_new_connection_logs_in() {
+    let (mut link, mut listener) = link(plain());
+    let (connection, mut peer, _) = listener.log_in(&mut link, 10_000).await;
+    sleep(secs(9)).await;
+    let (outcome, _) = tokio::join!(ping(connection, ""), async {
+        peer.handshake(ErrorCode::NONE).await;
+        let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
+        peer.authenticate(SaslAuthenticateResponse { error_code, ..Default::default() }).await
+    });
+    assert!(matches!(outcome, Err(Error::Connection { .. })), "{outcome:?}");
+    let (connection, mut peer, _) = listener.log_in(&mut link, 10_000).await;
+    ping_pong(connection, &mut peer).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_waits_for_the_responses_that_are_outstanding() {
+    let (mut link, mut listener) = link(plain());
+    let (connection, mut peer, _) = listener.log_in(&mut link, 10_000).await;
+    let first = connection.send(&HeartbeatRequest::default(), 4, NO_WAIT);
+    let held = peer.read::<HeartbeatRequest>().await;
+    sleep(secs(9)).await;
+    let second = connection.send(&HeartbeatRequest::default(), 4, NO_WAIT);
+    timeout(secs(1), peer.0.read_u8()).await.unwrap_err();
+
+    peer.write(&held.response(&Default::default())).await;
+    peer.admit(10_000).await;
+    peer.pong().await;
+    first.await.and(second.await).unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@
 mod calls;
 mod dialing;
 mod login;
+mod pipelining;
 #[cfg(feature = "tls")]
 mod tls;
 

@@ -1,4 +1,4 @@
-//! The client layer by itself, as a producer or an admin client uses it.
+//! From a login to an offset.
 
 use std::{io, sync::Arc};
 
