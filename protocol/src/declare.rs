@@ -1,7 +1,8 @@
 //! The macros that turn one declaration into a type, its decoder and its encoder.
 
-/// The type of a hidden last field, which makes literals and patterns end in `..`, so that adding a
-/// field breaks nobody. `#[non_exhaustive]` would forbid literals altogether.
+/// The type of a hidden last field in every structure. Users cannot name it, so their literals and
+/// patterns must end in `..`, and a field that Kafka adds later breaks none of them.
+/// `#[non_exhaustive]` would forbid literals altogether.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct More;
 

@@ -159,13 +159,14 @@ pub fn encode_response<R: Request>(
     })
 }
 
-/// A client reads the ApiVersions response before it knows what the broker speaks, so that
-/// header never changes.
+/// Whether a response's header ends in tagged fields. That of ApiVersions never does, because a
+/// client has to read it before it knows which versions the broker speaks.
 fn has_response_tags(key: ApiKey, version: i16) -> bool {
     key != ApiKey::ApiVersions && key.is_flexible(version)
 }
 
-/// The error code comes first in every version of the ApiVersions response.
+/// Whether `body` is an ApiVersions response with `UNSUPPORTED_VERSION`. The error code comes first
+/// in every version, so it can be read before the version is known.
 fn is_version_refusal(key: ApiKey, body: &[u8]) -> bool {
     key == ApiKey::ApiVersions
         && body.starts_with(&ErrorCode::UNSUPPORTED_VERSION.code().to_be_bytes())

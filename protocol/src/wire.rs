@@ -19,14 +19,14 @@ const MAX_LENGTH: usize = i32::MAX as usize;
 /// Shorter byte fields cost less to copy than to write to a socket as a chunk of their own.
 const MIN_SHARED: usize = 1024;
 
-/// Keeps nom's traits off the public [`DecodeError`].
+/// Wraps [`DecodeError`] for nom, so that the public type need not implement nom's traits.
 #[derive(Debug)]
 pub(crate) struct Fault(DecodeError);
 
 pub(crate) type Parsed<'a, T> = nom::IResult<&'a [u8], T, Fault>;
 
 impl<I> nom::error::ParseError<I> for Fault {
-    /// Only `take` and the number parsers are used, and they fail for one reason.
+    /// Of nom's parsers we use only `take` and those for numbers, which fail only at the input's end.
     fn from_error_kind(_: I, _: ErrorKind) -> Self {
         Self(DecodeError::new(Problem::Truncated))
     }

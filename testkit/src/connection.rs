@@ -216,7 +216,8 @@ impl Peer {
             version: header.api_version,
             body,
         };
-        // Hooks first: a test that waits for the log and then adds a hook means the next request.
+        // The hooks are chosen before the request is logged. A test that sees it in the log and then
+        // adds a hook expects that hook to catch the next request, and not this one.
         let actions = self.path.shared.hooks.take(received.clone());
         self.path.shared.update(|state| {
             if let Some(open) = state.network.open.get_mut(&self.path.connection.id) {

@@ -20,7 +20,8 @@ pub(crate) struct TopicKey {
 #[derive(Clone)]
 pub(crate) struct Wanted {
     pub(crate) topic: TopicKey,
-    /// What the topic was called when the session first knew. It outlives the topic's deletion.
+    /// The topic's name, once its id has been resolved. Like Kafka, a session keeps the name after
+    /// the topic is deleted.
     pub(crate) name: Option<String>,
     pub(crate) partition: FetchPartition,
 }
@@ -54,7 +55,8 @@ impl Session {
         entry.wanted.partition = wanted.partition;
     }
 
-    /// Whether the client needs to hear of this partition. Those with records go to the back.
+    /// Whether an incremental response must list this partition. With `rotate`, one that returned
+    /// records moves to the end of the reading order, so that the others get a turn.
     fn has_news(&mut self, wanted: &Wanted, data: &PartitionData, rotate: bool) -> bool {
         let Some(entry) = self.entries.get_mut(&wanted.key()) else { return false };
         let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());

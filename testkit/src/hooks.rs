@@ -70,7 +70,8 @@ impl Rewrite {
     }
 }
 
-/// The part of a hook that outlives its place in the list.
+/// What a hook does and how often it has. The test's handle and requests in progress share it, so it
+/// outlives the hook's removal.
 pub(crate) struct Effect {
     pub(crate) action: Action,
     pub(crate) count: AtomicUsize,
@@ -85,7 +86,7 @@ impl Effect {
         let _ = self.fired.send(received.clone());
     }
 
-    /// For the actions that wait, of which the test hears as the wait begins.
+    /// Tells the test that a hold or delay has caught a request, and then waits it out.
     pub(crate) async fn fire_and(&self, received: &Received, wait: impl Future<Output = ()>) {
         self.fire(received);
         wait.await;

@@ -202,7 +202,7 @@ impl Log {
         each.filter(|(offset, _)| *offset >= self.start)
     }
 
-    /// An epoch in which nothing was written leaves no trace.
+    /// Starts a leader epoch at the log's end, and drops earlier epochs in which nothing was written.
     pub(crate) fn begin_epoch(&mut self, epoch: i32) {
         self.epochs.retain(|&(_, first)| first < self.end);
         self.epochs.push((epoch, self.end));

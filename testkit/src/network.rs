@@ -93,7 +93,7 @@ pub(crate) struct Network {
     pub(crate) any_broker_address: (String, u16),
     pub(crate) open: BTreeMap<u64, Open>,
     pub(crate) accepted: u64,
-    /// An address that a broker has left stays here, leading nowhere, so it is never reused.
+    /// An address that a broker has left stays here as `None`, so that it is never handed out again.
     pub(crate) addresses: BTreeMap<(String, u16), Option<Target>>,
     pub(crate) listeners: Vec<AbortHandle>,
     pub(crate) conditions: ByRoute<Condition>,

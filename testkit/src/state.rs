@@ -63,7 +63,8 @@ impl State {
     }
 }
 
-// `Notify` wakes in a fixed order. `watch` picks at random, which would make runs differ.
+// The signals are `Notify`s because those wake their waiters in a fixed order. A `watch` channel
+// wakes them in a random one, so two runs of a test would differ.
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) runtime: Handle,
@@ -96,7 +97,7 @@ impl Shared {
         })
     }
 
-    /// For looking only: nobody is woken.
+    /// Locks the state without waking anyone. For a change that others wait for, use `update`.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }

@@ -25,7 +25,7 @@ impl Replicated {
     pub(crate) fn set_leader(&mut self, leader: Option<i32>) {
         self.leader = leader;
         self.epoch += 1;
-        // Also without a leader, since a test may append meanwhile.
+        // The log gets the new epoch even if nobody leads, since a test can still append to it.
         self.log.begin_epoch(self.epoch);
     }
 
@@ -36,8 +36,9 @@ impl Replicated {
         after.iter().chain(before).copied().find(|&replica| nodes.is_running(replica))
     }
 
-    /// Kafka's checks in Kafka's order: a follower that is asked under an old epoch says so, rather
-    /// than that it does not lead.
+    /// Checks that `broker` may serve the partition to a client that knows `epoch` (-1 for any).
+    /// Like Kafka, it checks the epoch first, so a follower answers an old one with
+    /// `FENCED_LEADER_EPOCH` and not `NOT_LEADER_OR_FOLLOWER`.
     pub(crate) fn check_leader(
         &self,
         broker: i32,
@@ -65,7 +66,8 @@ pub(crate) struct Topics {
 
 impl Topics {
     pub(crate) fn create(&mut self, name: &str) -> TopicId {
-        // An odd factor never repeats an id, and keeps their order unrelated to that of creation.
+        // Multiplying a counter by an odd number gives distinct ids that look random, and that are
+        // the same in every run.
         self.created += 1;
         let id = self.created.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
         let id = TopicId::from_bytes(id.to_be_bytes());

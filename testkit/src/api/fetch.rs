@@ -91,7 +91,8 @@ impl Fetch<'_> {
         let mut bytes = 0;
         for (read, wanted) in self.read(state, waiting.iter().copied()).zip(waiting) {
             let Read::Records(partition, span) = read else { return true };
-            // Kafka takes a batch that starts beyond the visible end for a sign of truncation.
+            // If the first batch to read starts past the last stable offset, Kafka assumes that the
+            // log was truncated, and answers at once.
             let (log, committed) = (&partition.log, self.request.isolation_level == READ_COMMITTED);
             if log.batch_start(wanted.partition.fetch_offset) > log.visible_end(committed) {
                 return true;

@@ -33,7 +33,7 @@ impl Handler for JoinGroupRequest {
                     | ErrorCode::NOT_COORDINATOR
                     | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
             ) {
-                // These come from layers that do not look at the member.
+                // Kafka raises these errors before it reads the member id, so it does not echo it.
                 member_id.clear();
             }
             JoinGroupResponse { error_code, member_id, ..Default::default() }

@@ -30,8 +30,8 @@ impl ServerAssignor {
             Self::Uniform => &CooperativeStickyAssignor,
         };
         let total = cluster.partitions().count();
-        // The sticky assignor leaves moving partitions out until their owner has let go. Here
-        // reconciliation sees to that, so play its rounds through at once.
+        // The sticky assignor needs a second round to move a partition, so that its owner can
+        // give it up first. KIP-848 handles the handover itself, so run the rounds back to back.
         loop {
             let plan = assignor.assign(cluster, &members).expect("built-in assignors do not fail");
             if plan.iter().map(|(_, share)| share.len()).sum::<usize>() == total {

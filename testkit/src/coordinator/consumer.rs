@@ -190,7 +190,8 @@ impl ConsumerGroup {
             return Ok(ConsumerGroupHeartbeatResponse { member_epoch: epoch, ..response });
         }
 
-        // Kafka matches in the background, so a new expression finds topics only for a later answer.
+        // Kafka matches regular expressions in the background, so a new one finds no topics until a
+        // later heartbeat. Matching before the update has the same effect.
         let rematched = self.match_regexes(&heartbeat.catalog);
         let resubscribed = self.member(id)?.update(heartbeat);
         if resubscribed && matches!(heartbeat.regex, Some(Some(_))) {
@@ -357,7 +358,7 @@ impl ConsumerGroup {
         was_member
     }
 
-    /// A new coordinator knows everything but the timers.
+    /// Becomes what a new coordinator would load: the same group, with every timer started afresh.
     pub(crate) fn reload(&mut self) {
         for member in self.members.values_mut() {
             member.last_seen = Instant::now();

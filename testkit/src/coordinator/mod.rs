@@ -117,7 +117,7 @@ impl GroupState {
             Membership::Consumer(group) => {
                 group.admit_commit(request, partitions, version, release)
             }
-            // A commit from outside makes an empty classic group.
+            // In Kafka, the earlier commit from outside would have created an empty classic group.
             Membership::Absent if !self.history.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Membership::Absent if version >= 9 && release >= Release::V4_2 => {
                 Err(ErrorCode::GROUP_ID_NOT_FOUND)
@@ -249,7 +249,8 @@ impl Groups {
         self.0.values_mut().for_each(|group| group.end_transaction(producer, marker));
     }
 
-    /// No clock runs for a group without a coordinator.
+    /// The next time at which a member or an offset expires. Nothing expires in a group that has no
+    /// coordinator.
     pub(crate) fn next_deadline(&self, retention: Option<Duration>) -> Option<Instant> {
         let coordinated = self.0.values().filter(|group| group.coordinator.is_some());
         let members = coordinated.clone().filter_map(|group| match &group.membership {

@@ -35,7 +35,8 @@ impl Holding {
         self.epoch == group_epoch && self.revoking.is_empty() && !self.is_waiting
     }
 
-    /// The previous epoch passes if the member can only have missed the answer that raised it.
+    /// Whether a heartbeat's epoch is valid. The previous epoch is too, if the member claims only
+    /// partitions that it still has: it has then merely missed the response with the new one.
     pub(super) fn accepts(&self, epoch: i32, owned: Option<&BTreeSet<Slot>>) -> bool {
         let is_subset = |owned: &BTreeSet<_>| owned.iter().all(|it| self.assigned.contains_key(it));
         epoch == self.epoch

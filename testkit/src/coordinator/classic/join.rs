@@ -52,7 +52,8 @@ impl ClassicGroup {
             let (phase, is_leader) = (self.phase, self.leader() == Some(id));
             let member = self.identify(id, instance_id.as_deref())?;
             let is_unchanged = member.protocols == join.request.protocols;
-            // Such a member has only missed the answer. A leader rejoins when metadata has changed.
+            // A member that rejoins unchanged has lost the response, and gets it again. The leader
+            // of a stable group is the exception: it rejoins to have new partitions assigned.
             if is_unchanged && (phase == Phase::Syncing || phase == Phase::Stable && !is_leader) {
                 let _ = reply.send(Ok(self.joined(id)));
             } else {
@@ -120,7 +121,8 @@ impl ClassicGroup {
         if was_leader && join.version >= 9 {
             response.skip_assignment = true;
         } else if was_leader {
-            // Older clients can only be kept from assigning by being told that another leads.
+            // The leader must not assign again. Older versions lack `skip_assignment`, so they are
+            // told that the old member id leads.
             (response.leader, response.members) = (old_id.to_owned(), Vec::new());
         }
         let _ = reply.send(Ok(response));
@@ -151,7 +153,8 @@ impl ClassicGroup {
         self.rebalance();
     }
 
-    /// Always in the future, or a group that has to wait again would do so without end.
+    /// When a rebalance that starts now must end. It is at least a millisecond away, since a
+    /// deadline that is renewed to the present would make the timer spin.
     fn rebalance_deadline(&self) -> Instant {
         let timeouts = self.roster.members.values().map(|member| member.rebalance_timeout);
         Instant::now() + timeouts.fold(Duration::from_millis(1), Duration::max)

@@ -28,7 +28,7 @@ type Reply<T> = oneshot::Sender<Result<T, ErrorCode>>;
 enum Phase {
     #[default]
     Empty,
-    /// Kafka's `PreparingRebalance`. Only the first rebalance has a time before which it cannot end.
+    /// Kafka's `PreparingRebalance`. `not_before` is the initial rebalance delay of an empty group.
     Joining {
         deadline: Instant,
         not_before: Option<Instant>,
@@ -57,7 +57,7 @@ impl Member {
     }
 }
 
-/// What Kafka writes to its log, and so all that a new coordinator knows.
+/// The part of a group that Kafka writes to its log, and so all that a new coordinator knows.
 #[derive(Clone, Default)]
 struct Roster {
     generation: i32,
