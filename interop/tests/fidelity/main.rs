@@ -1,9 +1,8 @@
-//! The testkit behaves as Kafka does: its own rules hold on a real broker, and Java's consumer
-//! works against it.
+//! The testkit behaves as Kafka does: the same rules hold on both, and Java's clients work against
+//! the testkit. The rules are played on real brokers with the feature `kafka`, and on the testkit
+//! without it.
 
-#[path = "../../../testkit/tests/cluster/client.rs"]
-mod client;
+#[cfg(feature = "kafka")]
 mod java;
-#[path = "../../../testkit/tests/cluster/rules/mod.rs"]
 mod rules;
 mod stage;

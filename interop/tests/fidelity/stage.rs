@@ -1,54 +1,86 @@
-//! Real Kafka as the place where [`rules`](crate::rules) are played.
+//! The broker on which a rule is played, with a topic and a group of the rule's own.
 
-use ottla_interop::{Kafka, KafkaBuilder, Library, Record, Version, unique};
-use ottla_protocol::messages::{FetchResponse, FindCoordinatorRequest, OffsetFetchRequest};
+use std::time::Duration;
+
+use ottla_interop::{Kafka, Version, unique};
+use ottla_protocol::{
+    ErrorCode,
+    messages::{FetchResponse, FindCoordinatorRequest, OffsetFetchRequest},
+    records::{BatchBuilder, NewRecord},
+};
+use ottla_raw_client::{
+    client::{Client, fetch},
+    producer::{Producer, Protocol},
+};
+use ottla_testkit::{Cluster, Release};
 use tokio::{net::TcpStream, sync::OnceCell};
 
-use crate::client::{Client, fetch};
+#[derive(Clone, Copy)]
+pub(crate) enum Setup {
+    Newest,
+    /// It has only version 1 of transactions.
+    Kafka3_9,
+    Kafka2_1,
+    /// The newest, keeping offsets for a minute.
+    ShortRetention,
+}
+
+impl Setup {
+    /// All rules with one setup share a broker.
+    async fn kafka(self) -> &'static Kafka {
+        static BROKERS: [OnceCell<Kafka>; 4] = [const { OnceCell::const_new() }; 4];
+        let builder = Kafka::builder()
+            .property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200);
+        let builder = match self {
+            Self::Newest => builder.property("group.consumer.migration.policy", "disabled"),
+            Self::Kafka3_9 => builder.version(Version::V3_9),
+            Self::Kafka2_1 => builder.version(Version::V2_1),
+            Self::ShortRetention => builder
+                .property("offsets.retention.minutes", 1)
+                .property("offsets.retention.check.interval.ms", 1000),
+        };
+        BROKERS[self as usize].get_or_init(async || builder.start().await.unwrap()).await
+    }
+
+    fn testkit(self) -> Cluster {
+        let builder = Cluster::builder();
+        let builder = match self {
+            Self::Newest => builder,
+            Self::Kafka3_9 => builder.release(Release::V3_9),
+            Self::Kafka2_1 => builder.release(Release::V2_1),
+            Self::ShortRetention => builder.offsets_retention(Duration::from_secs(60)),
+        };
+        builder.start()
+    }
+}
+
+enum Broker {
+    Kafka(&'static Kafka),
+    Testkit(Cluster),
+}
 
 pub(crate) struct Stage {
-    kafka: &'static Kafka,
+    broker: Broker,
     pub(crate) topic: String,
     pub(crate) group: String,
 }
 
-fn builder() -> KafkaBuilder {
-    Kafka::builder().property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200)
-}
-
 impl Stage {
     pub(crate) async fn new(partitions: i32) -> Self {
-        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
-        let builder = builder().property("group.consumer.migration.policy", "disabled");
-        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
+        Self::on(Setup::Newest, partitions).await
     }
 
-    /// Kafka 3.9, which has only version 1 of transactions.
-    pub(crate) async fn on_3_9(partitions: i32) -> Self {
-        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
-        let builder = builder().version(Version::V3_9);
-        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
-    }
-
-    /// Kafka 2.1.
-    pub(crate) async fn on_2_1(partitions: i32) -> Self {
-        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
-        let builder = builder().version(Version::V2_1);
-        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, partitions).await
-    }
-
-    /// One partition, on a broker that keeps offsets for a minute.
-    pub(crate) async fn with_short_retention() -> Self {
-        static KAFKA: OnceCell<Kafka> = OnceCell::const_new();
-        let builder = Kafka::builder()
-            .property("offsets.retention.minutes", 1)
-            .property("offsets.retention.check.interval.ms", 1000);
-        Self::on(KAFKA.get_or_init(async || builder.start().await.unwrap()).await, 1).await
-    }
-
-    async fn on(kafka: &'static Kafka, partitions: i32) -> Self {
-        let topic = kafka.topic("rule", partitions).await.unwrap();
-        let stage = Self { kafka, topic, group: unique("rule") };
+    pub(crate) async fn on(setup: Setup, partitions: i32) -> Self {
+        let (broker, topic) = if cfg!(feature = "kafka") {
+            let kafka = setup.kafka().await;
+            (Broker::Kafka(kafka), kafka.topic("rule", partitions).await.unwrap())
+        } else {
+            tokio::time::pause();
+            let (cluster, topic) = (setup.testkit(), unique("rule"));
+            cluster.create_topic(&topic, partitions);
+            (Broker::Testkit(cluster), topic)
+        };
+        let stage = Self { broker, topic, group: unique("rule") };
 
         // The first look-up creates the offsets topic, which the coordinator then has to load.
         let mut client = stage.client().await;
@@ -65,23 +97,40 @@ impl Stage {
     }
 
     pub(crate) async fn client(&self) -> Client {
-        Client::new(TcpStream::connect(self.kafka.address()).await.unwrap())
+        match &self.broker {
+            Broker::Kafka(kafka) => Client::new(TcpStream::connect(kafka.address()).await.unwrap()),
+            Broker::Testkit(cluster) => {
+                let address = cluster.bootstrap_servers();
+                let (host, port) = address.split_once(':').unwrap();
+                Client::new(cluster.connector()(host.into(), port.parse().unwrap()).await.unwrap())
+            }
+        }
+    }
+
+    pub(crate) async fn idempotent_producer(&self) -> Producer {
+        let mut producer = Producer::new(self.client().await, &self.topic, Protocol::V2).await;
+        assert_eq!(producer.init().await, ErrorCode::NONE);
+        producer
+    }
+
+    /// All of a stage's producers have one transactional id, so each fences those before it.
+    pub(crate) async fn transactional_producer(&self, protocol: Protocol) -> Producer {
+        let mut producer = Producer::new(self.client().await, &self.topic, protocol).await;
+        producer.take_over(&self.group).await;
+        producer
     }
 
     /// Appends one batch.
     pub(crate) async fn append(&self, partition: i32, timestamps: &[i64]) {
-        let producer = self.kafka.producer(Library::Java).set("linger.ms", 1000);
-        let record = |&time| Record::new("value").partition(partition).timestamp(time);
-        let records = timestamps.iter().map(record);
-        producer.open().await.unwrap().send(&self.topic, records).await.unwrap();
+        let records =
+            timestamps.iter().map(|&time| NewRecord::new().value("value").timestamp(time));
+        let batch = records.fold(BatchBuilder::new(0), BatchBuilder::record).build().unwrap();
+        let mut producer = Producer::new(self.client().await, &self.topic, Protocol::V2).await;
+        producer.send(&producer.request(partition, batch)).await.unwrap();
     }
 
-    /// Appends two records in a transaction, which stays open while the result lives.
-    pub(crate) async fn append_undecided(&self, partition: i32) -> impl Sized {
-        let producer = self.kafka.producer(Library::Java).transactional().open().await.unwrap();
-        producer.begin().await.unwrap();
-        let records = ["one", "two"].map(|value| Record::new(value).partition(partition));
-        producer.send(&self.topic, records).await.unwrap();
-        producer
+    /// Appends two records in a transaction, and leaves it open.
+    pub(crate) async fn append_undecided(&self, partition: i32) {
+        self.transactional_producer(Protocol::V2).await.write(partition, 0, 2).await.unwrap();
     }
 }

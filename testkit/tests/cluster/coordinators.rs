@@ -1,14 +1,11 @@
 use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, TopicPartition, group::Assignment, messages::*};
+use ottla_raw_client::{classic, client::*, consumer};
 use ottla_testkit::{Cluster, Release};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    client::*,
-    rules::{classic, consumer},
-    stage::{cluster, connect},
-};
+use crate::support::{cluster, connect};
 
 async fn classic(cluster: &Cluster) -> classic::Member {
     classic::Member::new(connect(cluster, cluster.group("g").coordinator().unwrap()).await, "g")

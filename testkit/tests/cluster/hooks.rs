@@ -1,15 +1,13 @@
 use std::{io::ErrorKind, time::Duration};
 
 use ottla_protocol::{ApiKey, ErrorCode, messages::*};
+use ottla_raw_client::client::*;
 use tokio::{
     io::AsyncReadExt,
     time::{Instant, timeout},
 };
 
-use crate::{
-    client::*,
-    stage::{cluster, connect, dial},
-};
+use crate::support::{cluster, connect, dial};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -1,10 +1,8 @@
 use ottla_protocol::{ApiKey, ErrorCode, messages::*};
+use ottla_raw_client::client::*;
 use ottla_testkit::{Cluster, Release};
 
-use crate::{
-    client::*,
-    stage::{cluster, connect},
-};
+use crate::support::{cluster, connect};
 
 #[tokio::test(start_paused = true)]
 async fn a_moved_leader_ends_a_waiting_fetch_with_a_hint() {

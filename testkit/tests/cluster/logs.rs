@@ -3,12 +3,10 @@ use ottla_protocol::{
     messages::*,
     records::{BatchBuilder, Batches, Decoder, LogReader, NewRecord},
 };
+use ottla_raw_client::client::*;
 use ottla_testkit::{Batch, Cluster, Compression, Partition, Record, START_TIMESTAMP};
 
-use crate::{
-    client::*,
-    stage::{cluster, connect},
-};
+use crate::support::{cluster, connect};
 
 fn kept(partition: &Partition) -> Vec<i64> {
     partition.records().into_iter().map(|(offset, _)| offset).collect()

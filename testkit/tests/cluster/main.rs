@@ -1,12 +1,11 @@
-//! The cluster, seen through the raw protocol.
+//! The cluster, seen through the raw protocol. What it has in common with Kafka is tested in
+//! `interop/tests/fidelity`.
 
-mod client;
 mod coordinators;
 mod hooks;
 mod leaders;
 mod logs;
 mod network;
 mod producing;
-mod rules;
 mod slow_links;
-mod stage;
+mod support;

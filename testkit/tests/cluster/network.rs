@@ -1,13 +1,11 @@
 use std::io::ErrorKind;
 
 use ottla_protocol::messages::*;
+use ottla_raw_client::client::*;
 use ottla_testkit::Cluster;
 use tokio::{net::TcpStream, time::timeout};
 
-use crate::{
-    client::*,
-    stage::{cluster, connect, dial},
-};
+use crate::support::{cluster, connect, dial};
 
 async fn is_closed(client: &mut Client) -> bool {
     client.try_finish::<MetadataRequest>().await.is_err_and(|it| it.kind() != ErrorKind::TimedOut)

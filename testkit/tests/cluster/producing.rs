@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, messages::*, records::Compression};
+use ottla_raw_client::{
+    client::*,
+    producer::{Producer, Protocol, batch},
+};
 use ottla_testkit::{Cluster, Release};
 use tokio::time::Instant;
 
-use crate::{
-    client::*,
-    rules::producer::{Producer, Protocol, batch},
-    stage::{cluster, connect},
-};
+use crate::support::{cluster, connect};
 
 async fn producer(cluster: &Cluster, transactional_id: Option<&str>) -> Producer {
     let mut producer = Producer::new(connect(cluster, 0).await, "t", Protocol::V2).await;

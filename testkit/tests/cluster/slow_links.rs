@@ -1,15 +1,13 @@
 use std::time::Duration;
 
 use ottla_protocol::messages::*;
+use ottla_raw_client::client::*;
 use tokio::{
     io::AsyncReadExt,
     time::{Instant, sleep},
 };
 
-use crate::{
-    client::*,
-    stage::{cluster, connect, dial},
-};
+use crate::support::{cluster, connect, dial};
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 

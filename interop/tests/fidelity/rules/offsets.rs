@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, TopicId, group::Subscription, messages::*};
+use ottla_raw_client::{classic, client::*, consumer};
 use tokio::time::sleep;
 
-use super::{classic, consumer};
-use crate::{client::*, stage::Stage};
+use crate::stage::{Setup, Stage};
 
 #[tokio::test]
 async fn offsets_go_by_topic_id_from_version_10() {
@@ -46,7 +46,7 @@ async fn classic_member(stage: &Stage, group: &str, subscribed: &str) -> classic
 
 #[tokio::test]
 async fn offsets_expire_from_the_last_commit_unless_a_classic_group_has_just_emptied() {
-    let stage = Stage::with_short_retention().await;
+    let stage = Stage::on(Setup::ShortRetention, 1).await;
     let (mut client, topic) = (stage.client().await, &stage.topic);
     let [outside, elsewhere, eager, modern] =
         ["outside", "elsewhere", "classic", "kip-848"].map(|it| format!("{}-{it}", stage.group));

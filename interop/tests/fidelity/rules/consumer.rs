@@ -1,108 +1,20 @@
-use ottla_protocol::{ErrorCode, messages::*};
+use ottla_protocol::ErrorCode;
+use ottla_raw_client::{
+    classic,
+    client::{commit, offset_fetch},
+    consumer::{Beat, Member, begin_handover},
+};
 
-use super::classic;
-use crate::{client::*, stage::Stage};
+use crate::stage::Stage;
 
-type Beat = ConsumerGroupHeartbeatRequest;
-
-pub(crate) struct Member {
-    pub(crate) client: Client,
-    pub(crate) join: Beat,
-    pub(crate) epoch: i32,
-    /// What it was last told to own.
-    assigned: Vec<TopicPartitions>,
-}
-
-impl Member {
-    pub(crate) fn new(client: Client, group: &str, id: &str, topic: &str) -> Self {
-        let join = Beat {
-            group_id: group.into(),
-            member_id: id.into(),
-            rebalance_timeout_ms: 50_000,
-            subscribed_topic_names: Some(vec![topic.into()]),
-            topic_partitions: Some(Vec::new()),
-            ..Default::default()
-        };
-        Self { client, join, epoch: 0, assigned: Vec::new() }
-    }
-
-    async fn on(stage: &Stage, id: &str) -> Self {
-        Self::new(stage.client().await, &stage.group, id, &stage.topic)
-    }
-
-    /// A heartbeat that changes nothing.
-    pub(crate) fn bare(&self, member_epoch: i32) -> Beat {
-        let Beat { group_id, member_id, instance_id, .. } = self.join.clone();
-        Beat { group_id, member_id, instance_id, member_epoch, ..Default::default() }
-    }
-
-    fn adopt(&mut self, response: ConsumerGroupHeartbeatResponse) -> Option<Vec<i32>> {
-        assert_eq!(response.error_code, ErrorCode::NONE);
-        self.epoch = response.member_epoch;
-        self.assigned = response.assignment?.topic_partitions;
-        let mut partitions: Vec<_> =
-            self.assigned.iter().flat_map(|it| it.partitions.clone()).collect();
-        partitions.sort_unstable();
-        Some(partitions)
-    }
-
-    async fn send(&mut self, request: Beat) -> Option<Vec<i32>> {
-        let response = self.client.send(&request).await;
-        self.adopt(response)
-    }
-
-    async fn error(&mut self, request: Beat) -> ErrorCode {
-        self.client.send(&request).await.error_code
-    }
-
-    /// Joins, and waits for a first assignment that is not empty.
-    pub(crate) async fn join_and_own(&mut self) -> Vec<i32> {
-        match self.send(self.join.clone()).await.unwrap() {
-            nothing if nothing.is_empty() => self.news().await,
-            partitions => partitions,
-        }
-    }
-
-    /// Sends heartbeats until one brings an assignment. Kafka works it out in the background.
-    pub(crate) async fn news(&mut self) -> Vec<i32> {
-        tokio::time::timeout(LIMIT, async {
-            loop {
-                if let Some(partitions) = self.send(self.bare(self.epoch)).await {
-                    return partitions;
-                }
-                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-            }
-        })
-        .await
-        .unwrap()
-    }
-
-    pub(crate) async fn acknowledge(&mut self) -> Option<Vec<i32>> {
-        self.send(Beat { topic_partitions: Some(self.assigned.clone()), ..self.bare(self.epoch) })
-            .await
-    }
-
-    pub(crate) async fn commit(&mut self, topic: &str, partition: i32, epoch: i32) -> ErrorCode {
-        let request = commit(&self.join.group_id, (&self.join.member_id, epoch), topic, partition);
-        self.client.commit(&request).await
-    }
-}
-
-/// Brings `b` into a group where `a` owns both partitions, up to where `a` is asked to give one up.
-/// Returns the one that it keeps.
-pub(crate) async fn begin_handover(a: &mut Member, b: &mut Member) -> i32 {
-    assert_eq!(a.join_and_own().await, [0, 1]);
-    let epoch = a.epoch;
-    assert_eq!(b.send(b.join.clone()).await, Some(vec![]));
-    let kept = a.news().await;
-    assert_eq!((kept.len(), a.epoch), (1, epoch));
-    kept[0]
+async fn member(stage: &Stage, id: &str) -> Member {
+    Member::new(stage.client().await, &stage.group, id, &stage.topic)
 }
 
 #[tokio::test]
 async fn a_partition_is_given_only_after_it_was_given_up() {
     let stage = Stage::new(2).await;
-    let (mut a, mut b) = (Member::on(&stage, "a").await, Member::on(&stage, "b").await);
+    let (mut a, mut b) = (member(&stage, "a").await, member(&stage, "b").await);
     let kept = begin_handover(&mut a, &mut b).await;
     let old = a.epoch;
     assert_eq!(a.send(a.bare(old)).await, None);
@@ -125,7 +37,7 @@ async fn a_partition_is_given_only_after_it_was_given_up() {
 #[tokio::test]
 async fn an_old_epoch_passes_only_for_what_the_member_still_has() {
     let stage = Stage::new(2).await;
-    let (mut a, mut b) = (Member::on(&stage, "a").await, Member::on(&stage, "b").await);
+    let (mut a, mut b) = (member(&stage, "a").await, member(&stage, "b").await);
     let kept = begin_handover(&mut a, &mut b).await;
     let old = a.epoch;
     a.acknowledge().await;
@@ -159,7 +71,7 @@ async fn an_old_epoch_passes_only_for_what_the_member_still_has() {
 #[tokio::test]
 async fn a_member_that_joins_again_under_its_id_keeps_its_partitions() {
     let stage = Stage::new(2).await;
-    let mut a = Member::on(&stage, "a").await;
+    let mut a = member(&stage, "a").await;
     a.join_and_own().await;
     let epoch = a.epoch;
     assert_eq!((a.send(a.join.clone()).await, a.epoch), (Some(vec![0, 1]), epoch));
@@ -168,7 +80,7 @@ async fn a_member_that_joins_again_under_its_id_keeps_its_partitions() {
 #[tokio::test]
 async fn a_member_that_does_not_give_up_in_time_is_removed() {
     let stage = Stage::new(2).await;
-    let (mut a, mut b) = (Member::on(&stage, "a").await, Member::on(&stage, "b").await);
+    let (mut a, mut b) = (member(&stage, "a").await, member(&stage, "b").await);
     a.join.rebalance_timeout_ms = 500;
     begin_handover(&mut a, &mut b).await;
     let response = a.client.until(&a.bare(a.epoch), |it| !it.error_code.is_ok()).await;
@@ -178,7 +90,7 @@ async fn a_member_that_does_not_give_up_in_time_is_removed() {
 #[tokio::test]
 async fn range_gives_each_member_a_run() {
     let stage = Stage::new(2).await;
-    let (mut a, mut b) = (Member::on(&stage, "z").await, Member::on(&stage, "b").await);
+    let (mut a, mut b) = (member(&stage, "z").await, member(&stage, "b").await);
     a.join.server_assignor = Some("range".into());
     assert_eq!(begin_handover(&mut a, &mut b).await, 1);
 }
@@ -186,7 +98,7 @@ async fn range_gives_each_member_a_run() {
 #[tokio::test]
 async fn a_static_member_must_leave_before_its_successor_can_join() {
     let stage = Stage::new(2).await;
-    let (mut old, mut new) = (Member::on(&stage, "old").await, Member::on(&stage, "new").await);
+    let (mut old, mut new) = (member(&stage, "old").await, member(&stage, "new").await);
     (old.join.instance_id, new.join.instance_id) = (Some("i".into()), Some("i".into()));
     old.join_and_own().await;
     assert_eq!(new.error(new.join.clone()).await, ErrorCode::UNRELEASED_INSTANCE_ID);
@@ -200,7 +112,7 @@ async fn a_static_member_must_leave_before_its_successor_can_join() {
 #[tokio::test]
 async fn a_regular_expression_matches_whole_names_after_the_join() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, "a").await;
+    let mut a = member(&stage, "a").await;
     a.join.subscribed_topic_names = None;
     a.join.subscribed_topic_regex = Some(format!("({})+", stage.topic));
     assert_eq!(a.send(a.join.clone()).await, Some(vec![]));
@@ -212,7 +124,7 @@ async fn a_regular_expression_matches_whole_names_after_the_join() {
 #[tokio::test]
 async fn a_static_successor_keeps_the_regular_expression_unless_it_sends_an_empty_one() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, "a").await;
+    let mut a = member(&stage, "a").await;
     (a.join.instance_id, a.join.subscribed_topic_names) = (Some("i".into()), Some(Vec::new()));
     a.join.subscribed_topic_regex = Some(stage.topic.clone());
     assert_eq!(a.join_and_own().await, [0]);
@@ -226,7 +138,7 @@ async fn a_static_successor_keeps_the_regular_expression_unless_it_sends_an_empt
 #[tokio::test]
 async fn bad_heartbeats_are_refused() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, "a").await;
+    let mut a = member(&stage, "a").await;
     let good = || a.join.clone();
     for (request, code) in [
         (a.bare(1), ErrorCode::GROUP_ID_NOT_FOUND),
@@ -250,7 +162,7 @@ async fn bad_heartbeats_are_refused() {
 #[tokio::test]
 async fn a_group_changes_protocol_only_while_it_is_empty() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, "a").await;
+    let mut a = member(&stage, "a").await;
     let mut old = classic::Member::new(stage.client().await, &stage.group);
     a.join_and_own().await;
     assert_eq!(old.client.send(&old.join).await.error_code, ErrorCode::INCONSISTENT_GROUP_PROTOCOL);

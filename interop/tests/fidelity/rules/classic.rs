@@ -1,140 +1,18 @@
 use std::time::Duration;
 
-use bytes::Bytes;
 use ottla_protocol::{ErrorCode, group::Subscription, messages::*};
+use ottla_raw_client::{
+    classic::{Member, protocols},
+    client::*,
+};
 use tokio::time::Instant;
 
-use crate::{client::*, stage::Stage};
+use crate::stage::Stage;
 
-pub(crate) struct Member {
-    pub(crate) client: Client,
-    pub(crate) join: JoinGroupRequest,
-    pub(crate) generation: i32,
-}
-
-fn protocols(names: &[&str]) -> Vec<JoinGroupRequestProtocol> {
-    let metadata =
-        Subscription { topics: vec!["t".into()], ..Default::default() }.encode().unwrap();
-    let offer = |name: &&str| JoinGroupRequestProtocol {
-        name: (*name).into(),
-        metadata: metadata.clone(),
-        ..Default::default()
-    };
-    names.iter().map(offer).collect()
-}
-
-impl Member {
-    pub(crate) fn new(client: Client, group: &str) -> Self {
-        let join = JoinGroupRequest {
-            group_id: group.into(),
-            session_timeout_ms: 50_000,
-            rebalance_timeout_ms: 50_000,
-            protocol_type: "consumer".into(),
-            protocols: protocols(&["range"]),
-            ..Default::default()
-        };
-        Self { client, join, generation: -1 }
-    }
-
-    async fn on(stage: &Stage, instance_id: Option<&str>) -> Self {
-        let mut member = Self::new(stage.client().await, &stage.group);
-        member.join.group_instance_id = instance_id.map(str::to_owned);
-        member
-    }
-
-    pub(crate) async fn start_join(&mut self) {
-        if self.join.member_id.is_empty() && self.join.group_instance_id.is_none() {
-            let first = self.client.send(&self.join).await;
-            assert_eq!(first.error_code, ErrorCode::MEMBER_ID_REQUIRED);
-            self.join.member_id = first.member_id;
-        }
-        self.client.start(&self.join).await;
-    }
-
-    pub(crate) async fn finish_join(&mut self) -> JoinGroupResponse {
-        let response = self.client.finish::<JoinGroupRequest>().await;
-        assert_eq!(response.error_code, ErrorCode::NONE);
-        (self.join.member_id, self.generation) =
-            (response.member_id.clone(), response.generation_id);
-        response
-    }
-
-    pub(crate) async fn join(&mut self) -> JoinGroupResponse {
-        self.start_join().await;
-        self.finish_join().await
-    }
-
-    fn sync_request(&self, shares: &[(&str, Bytes)]) -> SyncGroupRequest {
-        let share = |(id, assignment): &(&str, Bytes)| SyncGroupRequestAssignment {
-            member_id: (*id).into(),
-            assignment: assignment.clone(),
-            ..Default::default()
-        };
-        SyncGroupRequest {
-            group_id: self.join.group_id.clone(),
-            generation_id: self.generation,
-            member_id: self.join.member_id.clone(),
-            group_instance_id: self.join.group_instance_id.clone(),
-            protocol_type: Some("consumer".into()),
-            protocol_name: Some("range".into()),
-            assignments: shares.iter().map(share).collect(),
-            ..Default::default()
-        }
-    }
-
-    pub(crate) async fn sync(&mut self, shares: &[(&str, Bytes)]) -> Bytes {
-        let response = self.client.send(&self.sync_request(shares)).await;
-        assert_eq!(response.error_code, ErrorCode::NONE);
-        response.assignment
-    }
-
-    fn heartbeat_request(&self) -> HeartbeatRequest {
-        let SyncGroupRequest { group_id, generation_id, member_id, group_instance_id, .. } =
-            self.sync_request(&[]);
-        HeartbeatRequest {
-            group_id,
-            generation_id,
-            member_id,
-            group_instance_id,
-            ..Default::default()
-        }
-    }
-
-    pub(crate) async fn heartbeat(&mut self) -> ErrorCode {
-        self.client.send(&self.heartbeat_request()).await.error_code
-    }
-
-    pub(crate) async fn notice_rebalance(&mut self) {
-        let response =
-            self.client.until(&self.heartbeat_request(), |it| !it.error_code.is_ok()).await;
-        assert_eq!(response.error_code, ErrorCode::REBALANCE_IN_PROGRESS);
-    }
-
-    async fn commit(&mut self, topic: &str, generation: i32) -> ErrorCode {
-        let request = commit(&self.join.group_id, (&self.join.member_id, generation), topic, 0);
-        self.client.commit(&request).await
-    }
-
-    pub(crate) async fn describe(&mut self) -> DescribedGroup {
-        let groups = vec![self.join.group_id.clone()];
-        let request = DescribeGroupsRequest { groups, ..Default::default() };
-        let group = self.client.send(&request).await.groups.remove(0);
-        assert_eq!(group.error_code, ErrorCode::NONE);
-        group
-    }
-
-    async fn leave(&mut self) -> ErrorCode {
-        let members =
-            vec![MemberIdentity { member_id: self.join.member_id.clone(), ..Default::default() }];
-        let request = LeaveGroupRequest {
-            group_id: self.join.group_id.clone(),
-            members,
-            ..Default::default()
-        };
-        let response = self.client.send(&request).await;
-        assert_eq!(response.error_code, ErrorCode::NONE);
-        response.members[0].error_code
-    }
+async fn member(stage: &Stage, instance_id: Option<&str>) -> Member {
+    let mut member = Member::new(stage.client().await, &stage.group);
+    member.join.group_instance_id = instance_id.map(str::to_owned);
+    member
 }
 
 /// Leaves both stable in generation 2, with `leader` given "L" and `follower` "F".
@@ -158,7 +36,7 @@ async fn pair(leader: &mut Member, follower: &mut Member) {
 #[tokio::test]
 async fn only_the_leader_or_a_change_makes_a_rejoin_rebalance() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, None).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, None).await);
     pair(&mut a, &mut b).await;
     assert_eq!(b.join().await.generation_id, 2);
     assert_eq!(b.sync(&[]).await, "F");
@@ -179,7 +57,7 @@ async fn only_the_leader_or_a_change_makes_a_rejoin_rebalance() {
 #[tokio::test]
 async fn commits_pass_while_joining_but_not_while_syncing() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, None).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, None).await);
     a.join().await;
     a.sync(&[]).await;
     let outsider = commit(&stage.group, ("", -1), &stage.topic, 0);
@@ -198,7 +76,7 @@ async fn commits_pass_while_joining_but_not_while_syncing() {
 #[tokio::test]
 async fn joins_are_checked_and_the_assignor_is_voted_for() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, None).await;
+    let mut a = member(&stage, None).await;
     a.join.protocols = protocols(&["mine", "range"]);
     assert_eq!(a.join().await.protocol_name.as_deref(), Some("mine"));
     assert_eq!(
@@ -206,7 +84,7 @@ async fn joins_are_checked_and_the_assignor_is_voted_for() {
         ErrorCode::INCONSISTENT_GROUP_PROTOCOL
     );
 
-    let mut b = Member::on(&stage, None).await;
+    let mut b = member(&stage, None).await;
     let good = || b.join.clone();
     for (request, code) in [
         (JoinGroupRequest { group_id: String::new(), ..good() }, ErrorCode::INVALID_GROUP_ID),
@@ -237,7 +115,7 @@ async fn joins_are_checked_and_the_assignor_is_voted_for() {
 #[tokio::test]
 async fn a_sync_must_name_its_protocol_from_version_5() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, None).await;
+    let mut a = member(&stage, None).await;
     a.join().await;
     let unnamed = SyncGroupRequest { protocol_name: None, ..a.sync_request(&[]) };
     for (version, code) in [(5, ErrorCode::INCONSISTENT_GROUP_PROTOCOL), (4, ErrorCode::NONE)] {
@@ -248,7 +126,7 @@ async fn a_sync_must_name_its_protocol_from_version_5() {
 #[tokio::test]
 async fn a_leaving_leader_is_replaced() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, None).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, None).await);
     assert_eq!(a.leave().await, ErrorCode::UNKNOWN_MEMBER_ID);
     pair(&mut a, &mut b).await;
     assert_eq!(a.leave().await, ErrorCode::NONE);
@@ -258,13 +136,13 @@ async fn a_leaving_leader_is_replaced() {
     assert_eq!(b.join().await.leader, b.join.member_id);
     b.leave().await;
     // Becoming empty is a generation too.
-    assert_eq!(Member::on(&stage, None).await.join().await.generation_id, 5);
+    assert_eq!(member(&stage, None).await.join().await.generation_id, 5);
 }
 
 #[tokio::test]
 async fn a_silent_member_is_removed_after_its_session() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, None).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, None).await);
     b.join.session_timeout_ms = 3000;
     let start = Instant::now();
     pair(&mut a, &mut b).await;
@@ -276,7 +154,7 @@ async fn a_silent_member_is_removed_after_its_session() {
 /// How many members are left after a rebalance that one of two does not join.
 async fn members_after_missing(instance_id: Option<&str>) -> usize {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, instance_id).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, instance_id).await);
     (a.join.rebalance_timeout_ms, b.join.rebalance_timeout_ms) = (3000, 3000);
     pair(&mut a, &mut b).await;
     let start = Instant::now();
@@ -298,7 +176,7 @@ async fn a_static_member_that_misses_a_rebalance_stays() {
 #[tokio::test]
 async fn a_leader_that_never_syncs_is_removed() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, None).await;
+    let mut a = member(&stage, None).await;
     a.join.rebalance_timeout_ms = 1000;
     a.join().await;
     let response = a.client.until(&a.heartbeat_request(), |it| !it.error_code.is_ok()).await;
@@ -308,17 +186,17 @@ async fn a_leader_that_never_syncs_is_removed() {
 #[tokio::test]
 async fn a_restarted_static_member_fences_the_old_one_without_a_rebalance() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, Some("a")).await, Member::on(&stage, Some("b")).await);
+    let (mut a, mut b) = (member(&stage, Some("a")).await, member(&stage, Some("b")).await);
     pair(&mut a, &mut b).await;
 
-    let mut second = Member::on(&stage, Some("a")).await;
+    let mut second = member(&stage, Some("a")).await;
     let joined = second.join().await;
     assert_eq!((joined.generation_id, joined.skip_assignment, joined.members.len()), (2, true, 2));
     assert_eq!(joined.leader, joined.member_id);
     assert_eq!(second.sync(&[]).await, "L");
     assert_eq!(a.heartbeat().await, ErrorCode::FENCED_INSTANCE_ID);
 
-    let mut third = Member::on(&stage, Some("a")).await;
+    let mut third = member(&stage, Some("a")).await;
     third.client.start_in(8, &third.join).await;
     let joined = third.finish_join().await;
     assert_eq!((joined.leader, joined.members.len()), (second.join.member_id, 0));
@@ -328,9 +206,9 @@ async fn a_restarted_static_member_fences_the_old_one_without_a_rebalance() {
 #[tokio::test]
 async fn a_static_member_that_restarts_with_other_topics_keeps_its_assignment() {
     let stage = Stage::new(1).await;
-    let (mut a, mut b) = (Member::on(&stage, None).await, Member::on(&stage, Some("b")).await);
+    let (mut a, mut b) = (member(&stage, None).await, member(&stage, Some("b")).await);
     pair(&mut a, &mut b).await;
-    let mut second = Member::on(&stage, Some("b")).await;
+    let mut second = member(&stage, Some("b")).await;
     let topics = vec!["t".into(), "u".into()];
     let subscription = Subscription { topics, ..Default::default() }.encode().unwrap();
     second.join.protocols[0].metadata = subscription.clone();
@@ -348,7 +226,7 @@ async fn a_static_member_that_restarts_with_other_topics_keeps_its_assignment() 
 #[tokio::test]
 async fn a_group_that_is_not_stable_is_described_without_its_payloads() {
     let stage = Stage::new(1).await;
-    let mut a = Member::on(&stage, None).await;
+    let mut a = member(&stage, None).await;
     assert_eq!(a.describe().await.group_state, "Dead");
     a.join().await;
     let group = a.describe().await;

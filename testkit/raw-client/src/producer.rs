@@ -7,22 +7,22 @@ use ottla_protocol::{
     records::{BatchEncoder, BatchWriter, Compression, RecordFields, Sequence},
 };
 
-use crate::{client::*, stage::Stage};
+use crate::client::{Client, fetch, offsets, partitions};
 
 /// The version of the transaction protocol that a producer follows.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Protocol {
+pub enum Protocol {
     V1,
     V2,
 }
 
-pub(crate) struct Producer {
-    pub(crate) client: Client,
-    pub(crate) id: i64,
-    pub(crate) epoch: i16,
-    pub(crate) topic: (String, TopicId),
-    pub(crate) transactional_id: Option<String>,
-    pub(crate) timeout_ms: i32,
+pub struct Producer {
+    pub client: Client,
+    pub id: i64,
+    pub epoch: i16,
+    pub topic: (String, TopicId),
+    pub transactional_id: Option<String>,
+    pub timeout_ms: i32,
     protocol: Protocol,
     offered: ApiVersionsResponse,
 }
@@ -37,7 +37,7 @@ fn is_final(code: ErrorCode) -> bool {
     )
 }
 
-pub(crate) fn batch(values: &[&[u8]], codec: Compression, sequence: Option<Sequence>) -> Bytes {
+pub fn batch(values: &[&[u8]], codec: Compression, sequence: Option<Sequence>) -> Bytes {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let mut writer = BatchWriter::default();
     for value in values {
@@ -48,7 +48,7 @@ pub(crate) fn batch(values: &[&[u8]], codec: Compression, sequence: Option<Seque
 
 impl Producer {
     /// It has no producer id until [`init`](Self::init).
-    pub(crate) async fn new(mut client: Client, topic: &str, protocol: Protocol) -> Self {
+    pub async fn new(mut client: Client, topic: &str, protocol: Protocol) -> Self {
         let offered = client.send_in(0, &ApiVersionsRequest::default()).await;
         let has_ids = offered.versions(ApiKey::Metadata).unwrap().contains(&13);
         let topic_id = if has_ids { client.topic(topic).await.topic_id } else { TopicId::ZERO };
@@ -65,28 +65,19 @@ impl Producer {
         }
     }
 
-    pub(crate) async fn idempotent(stage: &Stage) -> Self {
-        let mut producer = Self::new(stage.client().await, &stage.topic, Protocol::V2).await;
-        assert_eq!(producer.init().await, ErrorCode::NONE);
-        producer
-    }
-
-    /// All of a stage's producers have one transactional id, so each fences those before it.
-    pub(crate) async fn transactional(stage: &Stage, protocol: Protocol) -> Self {
-        let mut producer = Self::new(stage.client().await, &stage.topic, protocol).await;
-        producer.transactional_id = Some(stage.group.clone());
+    /// Takes a transactional id over, and so fences any producer that had it.
+    pub async fn take_over(&mut self, transactional_id: &str) {
+        self.transactional_id = Some(transactional_id.to_owned());
         // The first look-up creates Kafka's topic of transactions.
-        let find =
-            FindCoordinatorRequest { key: stage.group.clone(), key_type: 1, ..Default::default() };
-        producer.client.until_in(2, &find, |found| found.error_code.is_ok()).await;
-        let request = producer.init_request();
-        let is_loaded = |it: &InitProducerIdResponse| it.error_code.is_ok();
-        let given = producer.client.until_in(0, &request, is_loaded).await;
-        (producer.id, producer.epoch) = (given.producer_id, given.producer_epoch);
-        producer
+        let key = transactional_id.to_owned();
+        let find = FindCoordinatorRequest { key, key_type: 1, ..Default::default() };
+        self.client.until_in(2, &find, |found| found.error_code.is_ok()).await;
+        let request = self.init_request();
+        let given = self.client.until_in(0, &request, |it| it.error_code.is_ok()).await;
+        (self.id, self.epoch) = (given.producer_id, given.producer_epoch);
     }
 
-    pub(crate) fn version<R: Request>(&self) -> i16 {
+    fn version<R: Request>(&self) -> i16 {
         let wanted =
             if self.protocol == Protocol::V1 { R::VERSIONS } else { R::KEY.all_versions() };
         self.offered.negotiate_within(R::KEY, wanted).unwrap()
@@ -101,7 +92,7 @@ impl Producer {
         self.client.until_in(self.version::<R>(), request, |it| is_final(code(it))).await
     }
 
-    pub(crate) fn init_request(&self) -> InitProducerIdRequest {
+    pub fn init_request(&self) -> InitProducerIdRequest {
         InitProducerIdRequest {
             transactional_id: self.transactional_id.clone(),
             transaction_timeout_ms: self.timeout_ms,
@@ -112,7 +103,7 @@ impl Producer {
     }
 
     /// Asks for an id or, if it has one, for a new epoch.
-    pub(crate) async fn init(&mut self) -> ErrorCode {
+    pub async fn init(&mut self) -> ErrorCode {
         let given = self.ask(&self.init_request(), |it| it.error_code).await;
         if given.error_code.is_ok() {
             (self.id, self.epoch) = (given.producer_id, given.producer_epoch);
@@ -120,7 +111,7 @@ impl Producer {
         given.error_code
     }
 
-    pub(crate) fn request(&self, index: i32, batch: Bytes) -> ProduceRequest {
+    pub fn request(&self, index: i32, batch: Bytes) -> ProduceRequest {
         let data = PartitionProduceData { index, records: Some(batch), ..Default::default() };
         let (name, topic_id) = self.topic.clone();
         ProduceRequest {
@@ -138,7 +129,7 @@ impl Producer {
     }
 
     /// A batch of `count` records from this producer.
-    pub(crate) fn batch(&self, base_sequence: i32, count: usize) -> Bytes {
+    pub fn batch(&self, base_sequence: i32, count: usize) -> Bytes {
         let sequence = Sequence {
             producer_id: self.id,
             producer_epoch: self.epoch,
@@ -148,7 +139,7 @@ impl Producer {
         batch(&vec![&b"value"[..]; count], Compression::None, Some(sequence))
     }
 
-    pub(crate) async fn send_in(
+    pub async fn send_in(
         &mut self,
         version: i16,
         request: &ProduceRequest,
@@ -163,12 +154,12 @@ impl Producer {
         }
     }
 
-    pub(crate) async fn send(&mut self, request: &ProduceRequest) -> Result<i64, ErrorCode> {
+    pub async fn send(&mut self, request: &ProduceRequest) -> Result<i64, ErrorCode> {
         self.send_in(self.version::<ProduceRequest>(), request).await
     }
 
     /// Writes `count` records to a partition, and returns the first one's offset.
-    pub(crate) async fn write(
+    pub async fn write(
         &mut self,
         partition: i32,
         sequence: i32,
@@ -178,7 +169,7 @@ impl Producer {
     }
 
     /// The outcome for each partition, in order of their numbers.
-    pub(crate) async fn add_partitions(&mut self, partitions: &[i32]) -> Vec<ErrorCode> {
+    pub async fn add_partitions(&mut self, partitions: &[i32]) -> Vec<ErrorCode> {
         let (name, partitions) = (self.topic.0.clone(), partitions.to_vec());
         let request = AddPartitionsToTxnRequest {
             transactional_id: self.transactional_id.clone().unwrap(),
@@ -195,7 +186,7 @@ impl Producer {
         results.iter().map(|it| it.partition_error_code).collect()
     }
 
-    pub(crate) async fn add_offsets(&mut self, group: &str) -> ErrorCode {
+    pub async fn add_offsets(&mut self, group: &str) -> ErrorCode {
         let request = AddOffsetsToTxnRequest {
             transactional_id: self.transactional_id.clone().unwrap(),
             producer_id: self.id,
@@ -207,7 +198,7 @@ impl Producer {
     }
 
     /// Sends an offset for partition 0 on behalf of a member, given with its generation.
-    pub(crate) async fn send_offset_in(
+    pub async fn send_offset_in(
         &mut self,
         version: i16,
         group: &str,
@@ -236,7 +227,7 @@ impl Producer {
         code(&self.client.until_in(version, &request, |it| is_final(code(it))).await)
     }
 
-    pub(crate) async fn send_offset(
+    pub async fn send_offset(
         &mut self,
         group: &str,
         member: (&str, i32),
@@ -245,7 +236,7 @@ impl Producer {
         self.send_offset_in(self.version::<TxnOffsetCommitRequest>(), group, member, offset).await
     }
 
-    pub(crate) fn end_request(&self, committed: bool) -> EndTxnRequest {
+    pub fn end_request(&self, committed: bool) -> EndTxnRequest {
         EndTxnRequest {
             transactional_id: self.transactional_id.clone().unwrap(),
             producer_id: self.id,
@@ -256,7 +247,7 @@ impl Producer {
     }
 
     /// Sends EndTxn, and takes the id and epoch that come back, if any do.
-    pub(crate) async fn end(&mut self, request: &EndTxnRequest) -> ErrorCode {
+    pub async fn end(&mut self, request: &EndTxnRequest) -> ErrorCode {
         let response = self.ask(request, |it| it.error_code).await;
         if response.error_code.is_ok() && self.protocol == Protocol::V2 {
             (self.id, self.epoch) = (response.producer_id, response.producer_epoch);
@@ -264,16 +255,16 @@ impl Producer {
         response.error_code
     }
 
-    pub(crate) async fn commit(&mut self) -> ErrorCode {
+    pub async fn commit(&mut self) -> ErrorCode {
         self.end(&self.end_request(true)).await
     }
 
-    pub(crate) async fn abort(&mut self) -> ErrorCode {
+    pub async fn abort(&mut self) -> ErrorCode {
         self.end(&self.end_request(false)).await
     }
 
     /// Waits until a partition is decided up to exactly `end`, and returns the committed offsets.
-    pub(crate) async fn committed_up_to(&mut self, partition: i32, end: i64) -> Vec<i64> {
+    pub async fn committed_up_to(&mut self, partition: i32, end: i64) -> Vec<i64> {
         let request =
             FetchRequest { isolation_level: 1, ..fetch(&self.topic.0, &[(partition, 0)]) };
         let is_there = |it: &FetchResponse| it.responses[0].partitions[0].last_stable_offset == end;

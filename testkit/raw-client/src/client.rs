@@ -13,53 +13,53 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-pub(crate) const LIMIT: Duration = Duration::from_secs(60);
+pub const LIMIT: Duration = Duration::from_secs(60);
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send {}
+pub trait Stream: AsyncRead + AsyncWrite + Send {}
 impl<S: AsyncRead + AsyncWrite + Send> Stream for S {}
 
-pub(crate) struct Client {
-    pub(crate) stream: Pin<Box<dyn Stream>>,
+pub struct Client {
+    pub stream: Pin<Box<dyn Stream>>,
     version: i16,
 }
 
 impl Client {
-    pub(crate) fn new(stream: impl Stream + 'static) -> Self {
+    pub fn new(stream: impl Stream + 'static) -> Self {
         Self { stream: Box::pin(stream), version: 0 }
     }
 
-    pub(crate) async fn start_in<R: Request>(&mut self, version: i16, request: &R) {
+    pub async fn start_in<R: Request>(&mut self, version: i16, request: &R) {
         self.version = version;
         let mut bytes = BytesMut::new();
         frame::encode_request(request, version, 1, Some("test"), &mut bytes).unwrap();
         self.stream.write_all(&bytes).await.unwrap();
     }
 
-    pub(crate) async fn start<R: Request>(&mut self, request: &R) {
+    pub async fn start<R: Request>(&mut self, request: &R) {
         self.start_in(*R::VERSIONS.end(), request).await;
     }
 
-    pub(crate) async fn try_finish<R: Request>(&mut self) -> io::Result<R::Response> {
+    pub async fn try_finish<R: Request>(&mut self) -> io::Result<R::Response> {
         let mut frame = vec![0; timeout(LIMIT, self.stream.read_u32()).await?? as usize];
         self.stream.read_exact(&mut frame).await?;
         Ok(frame::decode_response::<R>(&frame.into(), self.version).unwrap())
     }
 
-    pub(crate) async fn finish<R: Request>(&mut self) -> R::Response {
+    pub async fn finish<R: Request>(&mut self) -> R::Response {
         self.try_finish::<R>().await.unwrap()
     }
 
-    pub(crate) async fn send_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+    pub async fn send_in<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         self.start_in(version, request).await;
         self.finish::<R>().await
     }
 
-    pub(crate) async fn send<R: Request>(&mut self, request: &R) -> R::Response {
+    pub async fn send<R: Request>(&mut self, request: &R) -> R::Response {
         self.send_in(*R::VERSIONS.end(), request).await
     }
 
     /// Repeats a request until something that happens elsewhere shows in the response.
-    pub(crate) async fn until<R: Request>(
+    pub async fn until<R: Request>(
         &mut self,
         request: &R,
         done: impl Fn(&R::Response) -> bool,
@@ -67,7 +67,7 @@ impl Client {
         self.until_in(*R::VERSIONS.end(), request, done).await
     }
 
-    pub(crate) async fn until_in<R: Request>(
+    pub async fn until_in<R: Request>(
         &mut self,
         version: i16,
         request: &R,
@@ -84,7 +84,7 @@ impl Client {
         }
     }
 
-    pub(crate) async fn topic(&mut self, name: &str) -> MetadataResponseTopic {
+    pub async fn topic(&mut self, name: &str) -> MetadataResponseTopic {
         let topic = MetadataRequestTopic {
             name: Some(name.into()),
             topic_id: TopicId::ZERO,
@@ -95,19 +95,15 @@ impl Client {
     }
 
     /// Fetches by name, and returns the first partition.
-    pub(crate) async fn fetch(&mut self, request: &FetchRequest) -> PartitionData {
+    pub async fn fetch(&mut self, request: &FetchRequest) -> PartitionData {
         partitions(self.send_in(12, request).await).remove(0)
     }
 
-    pub(crate) async fn commit(&mut self, request: &OffsetCommitRequest) -> ErrorCode {
+    pub async fn commit(&mut self, request: &OffsetCommitRequest) -> ErrorCode {
         self.send(request).await.topics[0].partitions[0].error_code
     }
 
-    pub(crate) async fn committed(
-        &mut self,
-        group: &str,
-        topic: &str,
-    ) -> OffsetFetchResponsePartition {
+    pub async fn committed(&mut self, group: &str, topic: &str) -> OffsetFetchResponsePartition {
         self.send(&offset_fetch(group, topic))
             .await
             .groups
@@ -118,7 +114,7 @@ impl Client {
             .remove(0)
     }
 
-    pub(crate) async fn list_offset(
+    pub async fn list_offset(
         &mut self,
         topic: &str,
         timestamp: i64,
@@ -132,7 +128,7 @@ impl Client {
         self.send(&request).await.topics.remove(0).partitions.remove(0)
     }
 
-    pub(crate) async fn end_of_epoch(&mut self, topic: &str, leader_epoch: i32) -> (i32, i64) {
+    pub async fn end_of_epoch(&mut self, topic: &str, leader_epoch: i32) -> (i32, i64) {
         let partitions = vec![OffsetForLeaderPartition { leader_epoch, ..Default::default() }];
         let topics =
             vec![OffsetForLeaderTopic { topic: topic.into(), partitions, ..Default::default() }];
@@ -146,7 +142,7 @@ impl Client {
 }
 
 /// A fetch that does not wait, from each partition at its offset.
-pub(crate) fn fetch(topic: &str, offsets: &[(i32, i64)]) -> FetchRequest {
+pub fn fetch(topic: &str, offsets: &[(i32, i64)]) -> FetchRequest {
     let partitions = offsets.iter().map(|&(partition, fetch_offset)| FetchPartition {
         partition,
         fetch_offset,
@@ -158,16 +154,16 @@ pub(crate) fn fetch(topic: &str, offsets: &[(i32, i64)]) -> FetchRequest {
     FetchRequest { min_bytes: 1, topics: vec![topic], ..Default::default() }
 }
 
-pub(crate) fn partitions(response: FetchResponse) -> Vec<PartitionData> {
+pub fn partitions(response: FetchResponse) -> Vec<PartitionData> {
     response.responses.into_iter().flat_map(|topic| topic.partitions).collect()
 }
 
-pub(crate) fn bytes(data: &PartitionData) -> Bytes {
+pub fn bytes(data: &PartitionData) -> Bytes {
     data.records.clone().unwrap_or_default()
 }
 
 /// The offsets of the records that a consumer would deliver.
-pub(crate) fn offsets(data: &PartitionData) -> Vec<i64> {
+pub fn offsets(data: &PartitionData) -> Vec<i64> {
     let aborted = data.aborted_transactions.iter().flatten();
     let mut reader = LogReader::new(bytes(data), 0)
         .hide_aborted(aborted.map(|it| (it.producer_id, it.first_offset)));
@@ -178,7 +174,7 @@ pub(crate) fn offsets(data: &PartitionData) -> Vec<i64> {
     offsets
 }
 
-pub(crate) fn commit(
+pub fn commit(
     group: &str,
     member: (&str, i32),
     topic: &str,
@@ -199,7 +195,7 @@ pub(crate) fn commit(
     }
 }
 
-pub(crate) fn offset_fetch(group: &str, topic: &str) -> OffsetFetchRequest {
+pub fn offset_fetch(group: &str, topic: &str) -> OffsetFetchRequest {
     let topics = Some(vec![OffsetFetchRequestTopic {
         name: topic.into(),
         partition_indexes: vec![0],

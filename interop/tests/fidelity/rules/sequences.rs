@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use ottla_protocol::{ErrorCode, TopicId, messages::*, records::Compression};
+use ottla_raw_client::producer::{Producer, batch};
 
-use super::producer::{Producer, batch};
-use crate::stage::Stage;
+use crate::stage::{Setup, Stage};
 
 const OUT_OF_ORDER: Result<i64, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
 
 #[tokio::test]
 async fn the_last_five_batches_are_recognised_by_their_sequences() {
     let stage = Stage::new(2).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let mut producer = stage.idempotent_producer().await;
     for sequence in [0, 2, 4, 6, 8, 10] {
         assert_eq!(producer.write(0, sequence, 2).await, Ok(sequence.into()));
     }
@@ -28,7 +28,7 @@ async fn the_last_five_batches_are_recognised_by_their_sequences() {
 #[tokio::test]
 async fn an_unknown_producer_starts_anywhere_and_sequences_wrap() {
     let stage = Stage::new(1).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let mut producer = stage.idempotent_producer().await;
     assert_eq!(producer.write(0, i32::MAX - 1, 3).await, Ok(0));
     assert_eq!(producer.write(0, i32::MAX - 1, 3).await, Ok(0));
     assert_eq!(producer.write(0, 0, 1).await, OUT_OF_ORDER);
@@ -37,8 +37,8 @@ async fn an_unknown_producer_starts_anywhere_and_sequences_wrap() {
 
 #[tokio::test]
 async fn kafka_2_1_lets_an_unknown_producer_start_only_at_zero() {
-    let stage = Stage::on_2_1(1).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let stage = Stage::on(Setup::Kafka2_1, 1).await;
+    let mut producer = stage.idempotent_producer().await;
     assert_eq!(producer.write(0, 1, 1).await, Err(ErrorCode::UNKNOWN_PRODUCER_ID));
     assert_eq!(producer.write(0, 0, 1).await, Ok(0));
 }
@@ -46,7 +46,7 @@ async fn kafka_2_1_lets_an_unknown_producer_start_only_at_zero() {
 #[tokio::test]
 async fn a_new_epoch_starts_at_zero_and_shuts_out_the_old() {
     let stage = Stage::new(1).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let mut producer = stage.idempotent_producer().await;
     let old = producer.request(0, producer.batch(0, 1));
     assert_eq!(producer.send(&old).await, Ok(0));
     producer.epoch += 1;
@@ -62,7 +62,7 @@ async fn a_new_epoch_starts_at_zero_and_shuts_out_the_old() {
 #[tokio::test]
 async fn a_bad_batch_is_refused_with_its_cause_and_uses_no_offset() {
     let stage = Stage::new(1).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let mut producer = stage.idempotent_producer().await;
     let good = producer.batch(0, 1);
     let mut damaged = good.to_vec();
     *damaged.last_mut().unwrap() ^= 1;
@@ -92,7 +92,7 @@ async fn a_bad_batch_is_refused_with_its_cause_and_uses_no_offset() {
 #[tokio::test]
 async fn acks_0_gets_no_response_and_an_error_closes_the_connection() {
     let stage = Stage::new(1).await;
-    let mut producer = Producer::idempotent(&stage).await;
+    let mut producer = stage.idempotent_producer().await;
     let unanswered = |producer: &Producer, partition| ProduceRequest {
         acks: 0,
         ..producer.request(partition, batch(&[b"a"], Compression::None, None))

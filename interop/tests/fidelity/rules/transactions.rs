@@ -1,9 +1,9 @@
 //! Transactions under both versions of their protocol.
 
 use ottla_protocol::{ErrorCode as E, messages::*};
+use ottla_raw_client::producer::{Producer, Protocol};
 
-use super::producer::{Producer, Protocol};
-use crate::stage::Stage;
+use crate::stage::{Setup, Stage};
 
 const NOTHING: [i64; 0] = [];
 
@@ -17,7 +17,7 @@ async fn transaction_version(stage: &Stage) -> Option<i16> {
 }
 
 async fn version_1(stage: Stage) {
-    let mut producer = Producer::transactional(&stage, Protocol::V1).await;
+    let mut producer = stage.transactional_producer(Protocol::V1).await;
     assert_eq!([producer.commit().await, producer.abort().await], [E::INVALID_TXN_STATE; 2]);
     assert_eq!(
         producer.add_partitions(&[0, 9]).await,
@@ -54,21 +54,21 @@ async fn version_1_keeps_its_epoch_and_sequences() {
 
 #[tokio::test]
 async fn version_1_is_all_that_kafka_3_9_has() {
-    let stage = Stage::on_3_9(2).await;
+    let stage = Stage::on(Setup::Kafka3_9, 2).await;
     assert_eq!(transaction_version(&stage).await, None);
     version_1(stage).await;
 }
 
 #[tokio::test]
 async fn version_1_is_the_same_on_kafka_2_1() {
-    version_1(Stage::on_2_1(2).await).await;
+    version_1(Stage::on(Setup::Kafka2_1, 2).await).await;
 }
 
 #[tokio::test]
 async fn version_2_has_an_epoch_for_each_transaction() {
     let stage = Stage::new(2).await;
     assert_eq!(transaction_version(&stage).await, Some(2));
-    let mut producer = Producer::transactional(&stage, Protocol::V2).await;
+    let mut producer = stage.transactional_producer(Protocol::V2).await;
     assert_eq!(producer.commit().await, E::INVALID_TXN_STATE);
     assert_eq!((producer.abort().await, producer.epoch), (E::NONE, 1));
 
@@ -92,7 +92,7 @@ async fn version_2_has_an_epoch_for_each_transaction() {
 #[tokio::test]
 async fn a_write_outside_its_transaction_is_refused() {
     let stage = Stage::new(2).await;
-    let mut producer = Producer::transactional(&stage, Protocol::V1).await;
+    let mut producer = stage.transactional_producer(Protocol::V1).await;
     let mut request = producer.request(0, producer.batch(0, 1));
     assert_eq!(producer.send(&request).await, Err(E::TRANSACTION_ABORTABLE));
     assert_eq!(producer.add_partitions(&[1]).await, [E::NONE]);
@@ -108,8 +108,8 @@ async fn a_write_outside_its_transaction_is_refused() {
 
 #[tokio::test]
 async fn kafka_2_1_takes_a_write_outside_its_transaction_and_leaves_it_hanging() {
-    let stage = Stage::on_2_1(2).await;
-    let mut producer = Producer::transactional(&stage, Protocol::V1).await;
+    let stage = Stage::on(Setup::Kafka2_1, 2).await;
+    let mut producer = stage.transactional_producer(Protocol::V1).await;
     assert_eq!(producer.add_partitions(&[1]).await, [E::NONE]);
     assert_eq!(producer.write(0, 0, 1).await, Ok(0));
     assert_eq!(producer.commit().await, E::NONE);
@@ -119,7 +119,7 @@ async fn kafka_2_1_takes_a_write_outside_its_transaction_and_leaves_it_hanging()
 
 /// A producer with one record in an open transaction, on partition 0.
 async fn writing(stage: &Stage, protocol: Protocol, timeout_ms: i32) -> Producer {
-    let mut producer = Producer::transactional(stage, protocol).await;
+    let mut producer = stage.transactional_producer(protocol).await;
     producer.timeout_ms = timeout_ms;
     assert_eq!(producer.init().await, E::NONE);
     if protocol == Protocol::V1 {
@@ -131,7 +131,7 @@ async fn writing(stage: &Stage, protocol: Protocol, timeout_ms: i32) -> Producer
 
 async fn fencing(stage: &Stage, protocol: Protocol, fenced: E) -> Producer {
     let mut old = writing(stage, protocol, 600_000).await;
-    let mut new = Producer::transactional(stage, protocol).await;
+    let mut new = stage.transactional_producer(protocol).await;
     assert_eq!((new.id, new.epoch), (old.id, old.epoch + 2));
     assert_eq!(new.committed_up_to(0, 2).await, NOTHING);
     assert_eq!(old.write(0, 1, 1).await, Err(E::INVALID_PRODUCER_EPOCH));
@@ -155,7 +155,7 @@ async fn a_new_producer_aborts_and_fences_the_old_under_version_2() {
 
 #[tokio::test]
 async fn a_new_producer_aborts_and_fences_the_old_under_version_1() {
-    let stage = Stage::on_3_9(2).await;
+    let stage = Stage::on(Setup::Kafka3_9, 2).await;
     let mut old = fencing(&stage, Protocol::V1, E::PRODUCER_FENCED).await;
     assert_eq!(old.write(1, 0, 1).await, Err(E::INVALID_PRODUCER_EPOCH));
     assert_eq!(old.init().await, E::PRODUCER_FENCED);
@@ -163,12 +163,12 @@ async fn a_new_producer_aborts_and_fences_the_old_under_version_1() {
 
 #[tokio::test]
 async fn kafka_2_1_fences_with_the_older_code() {
-    fencing(&Stage::on_2_1(1).await, Protocol::V1, E::INVALID_PRODUCER_EPOCH).await;
+    fencing(&Stage::on(Setup::Kafka2_1, 1).await, Protocol::V1, E::INVALID_PRODUCER_EPOCH).await;
 }
 
 #[tokio::test]
 async fn a_timeout_fences_under_version_1() {
-    let stage = Stage::on_3_9(1).await;
+    let stage = Stage::on(Setup::Kafka3_9, 1).await;
     let mut producer = writing(&stage, Protocol::V1, 5000).await;
     assert_eq!(producer.committed_up_to(0, 2).await, NOTHING);
     assert_eq!(producer.write(0, 1, 1).await, Err(E::INVALID_PRODUCER_EPOCH));
@@ -196,7 +196,7 @@ async fn a_version_1_producer_can_recover_from_a_timeout_on_a_version_2_cluster(
 #[tokio::test]
 async fn a_request_for_a_new_epoch_can_be_repeated_and_is_checked() {
     let stage = Stage::new(1).await;
-    let mut producer = Producer::transactional(&stage, Protocol::V1).await;
+    let mut producer = stage.transactional_producer(Protocol::V1).await;
     for _ in 0..2 {
         producer.epoch = 0;
         assert_eq!((producer.init().await, producer.epoch), (E::NONE, 1));

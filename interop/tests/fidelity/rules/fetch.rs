@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, TopicId, messages::*};
+use ottla_raw_client::client::*;
 use tokio::time::Instant;
 
-use crate::{client::*, stage::Stage};
+use crate::stage::Stage;
 
 /// Any recent time will do.
 fn times(count: usize) -> Vec<i64> {
@@ -81,7 +82,7 @@ async fn a_fetch_waits_for_records_or_its_time() {
 #[tokio::test]
 async fn a_fetch_past_the_first_undecided_batch_is_empty_and_does_not_wait() {
     let stage = Stage::new(1).await;
-    let _open = stage.append_undecided(0).await;
+    stage.append_undecided(0).await;
     stage.append(0, &times(2)).await;
     let mut client = stage.client().await;
     let mut waits = Vec::new();

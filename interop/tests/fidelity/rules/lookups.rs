@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 
 use ottla_protocol::{ApiKey, ErrorCode, TopicId, messages::*};
+use ottla_raw_client::client::*;
 use tokio::io::AsyncWriteExt;
 
-use crate::{client::*, stage::Stage};
+use crate::stage::Stage;
 
 #[tokio::test]
 async fn api_versions_checks_the_software_name_and_its_own_version() {

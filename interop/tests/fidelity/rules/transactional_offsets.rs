@@ -1,12 +1,9 @@
 //! A group's offsets as part of a transaction.
 
 use ottla_protocol::{ErrorCode as E, TopicId, messages::*};
+use ottla_raw_client::{classic, client::*, consumer, producer::Protocol};
 
-use super::{
-    classic, consumer,
-    producer::{Producer, Protocol},
-};
-use crate::{client::*, stage::Stage};
+use crate::stage::Stage;
 
 const OUTSIDER: (&str, i32) = ("", -1);
 
@@ -22,7 +19,7 @@ async fn stable_offset(stage: &Stage) -> i64 {
 async fn offsets_are_unstable_until_their_transaction_ends() {
     let stage = Stage::new(1).await;
     let (mut client, group, topic) = (stage.client().await, &stage.group, &stage.topic);
-    let mut producer = Producer::transactional(&stage, Protocol::V2).await;
+    let mut producer = stage.transactional_producer(Protocol::V2).await;
     assert_eq!(producer.send_offset(group, OUTSIDER, 7).await, E::NONE);
     assert_eq!(client.committed(group, topic).await.error_code, E::UNSTABLE_OFFSET_COMMIT);
     assert_eq!(producer.commit().await, E::NONE);
@@ -31,7 +28,7 @@ async fn offsets_are_unstable_until_their_transaction_ends() {
     assert_eq!(producer.send_offset(group, OUTSIDER, 9).await, E::NONE);
     let unstable = OffsetFetchRequest { require_stable: false, ..offset_fetch(group, topic) };
     assert_eq!(client.send(&unstable).await.groups[0].topics[0].partitions[0].committed_offset, 7);
-    Producer::transactional(&stage, Protocol::V2).await;
+    stage.transactional_producer(Protocol::V2).await;
     assert_eq!(stable_offset(&stage).await, 7);
     assert_eq!(producer.send_offset(group, OUTSIDER, 9).await, E::INVALID_PRODUCER_EPOCH);
     producer.topic.1 = TopicId::from([7; 16]);
@@ -41,7 +38,7 @@ async fn offsets_are_unstable_until_their_transaction_ends() {
 #[tokio::test]
 async fn version_1_must_add_the_group_first() {
     let stage = Stage::new(1).await;
-    let (mut producer, group) = (Producer::transactional(&stage, Protocol::V1).await, &stage.group);
+    let (mut producer, group) = (stage.transactional_producer(Protocol::V1).await, &stage.group);
     assert_eq!(producer.send_offset(group, OUTSIDER, 7).await, E::TRANSACTION_ABORTABLE);
     assert_eq!(producer.send_offset_in(3, group, OUTSIDER, 7).await, E::INVALID_TXN_STATE);
     assert_eq!(producer.add_offsets(group).await, E::NONE);
@@ -53,7 +50,7 @@ async fn version_1_must_add_the_group_first() {
 #[tokio::test]
 async fn a_commit_outside_the_transaction_wins_if_it_came_later() {
     let stage = Stage::new(1).await;
-    let (mut producer, group) = (Producer::transactional(&stage, Protocol::V2).await, &stage.group);
+    let (mut producer, group) = (stage.transactional_producer(Protocol::V2).await, &stage.group);
     assert_eq!(producer.send_offset(group, OUTSIDER, 7).await, E::NONE);
     assert_eq!(producer.client.commit(&commit(group, OUTSIDER, &stage.topic, 0)).await, E::NONE);
     assert_eq!(producer.commit().await, E::NONE);
@@ -63,7 +60,7 @@ async fn a_commit_outside_the_transaction_wins_if_it_came_later() {
 #[tokio::test]
 async fn a_classic_group_checks_the_member_and_its_generation() {
     let stage = Stage::new(1).await;
-    let (mut producer, group) = (Producer::transactional(&stage, Protocol::V2).await, &stage.group);
+    let (mut producer, group) = (stage.transactional_producer(Protocol::V2).await, &stage.group);
     assert_eq!(producer.send_offset_in(5, group, ("m", 1), 7).await, E::ILLEGAL_GENERATION);
     assert_eq!(producer.send_offset_in(6, group, ("m", 1), 7).await, E::GROUP_ID_NOT_FOUND);
     let mut member = classic::Member::new(stage.client().await, group);
@@ -79,7 +76,7 @@ async fn a_classic_group_checks_the_member_and_its_generation() {
 #[tokio::test]
 async fn a_kip_848_group_checks_the_member_and_its_epoch() {
     let stage = Stage::new(1).await;
-    let (mut producer, group) = (Producer::transactional(&stage, Protocol::V2).await, &stage.group);
+    let (mut producer, group) = (stage.transactional_producer(Protocol::V2).await, &stage.group);
     let mut member = consumer::Member::new(stage.client().await, group, "m", &stage.topic);
     member.join_and_own().await;
     let epoch = member.epoch;
