@@ -3,6 +3,7 @@
 //! An [`Assignor`] turns a [`ClusterView`] and the group's [`Member`]s into a [`GroupAssignment`].
 //! [`RangeAssignor`], [`RoundRobinAssignor`] and [`CooperativeStickyAssignor`] are built in, and
 //! share groups with other clients' assignors of the same names.
+//! [`CopartitionedStickyAssignor`] is for joins.
 //!
 //! This one gives each topic whole to one subscriber, and leaves the others on standby:
 //!
@@ -49,6 +50,7 @@ mod assignment;
 mod assignor;
 mod claims;
 mod cluster;
+mod copartitioned;
 mod error;
 mod index;
 mod member;
@@ -63,6 +65,7 @@ pub use assignment::GroupAssignment;
 pub use assignor::{AssignmentContext, Assignor, RebalanceProtocol, SubscriptionContext};
 pub use claims::hold_back;
 pub use cluster::{ClusterView, TopicView};
+pub use copartitioned::CopartitionedStickyAssignor;
 pub use error::AssignError;
 pub use member::Member;
 pub use ottla_protocol::TopicPartition;

@@ -65,14 +65,7 @@ impl Assignor for CooperativeStickyAssignor {
     ) -> Result<GroupAssignment, AssignError> {
         let index = Index::new(cluster, members);
         let claims = Claims::new(&index);
-        let cohorts = index.cohorts();
-        let bundles = index.bundles(&cohorts);
-        let racks = racks::Racks::new(&index, &bundles);
-
-        let mut owners = vec![NOBODY; index.partition_count()];
-        for tier in tiers::split(&index, &cohorts, bundles) {
-            placement::place(&index, &cohorts, &claims, &racks, &tier, &mut owners);
-        }
+        let mut owners = best_owners(&index, &claims);
         for (partition, owner) in owners.iter_mut().enumerate() {
             if claims.rival(partition, *owner as usize).is_some() {
                 *owner = NOBODY;
@@ -85,4 +78,17 @@ impl Assignor for CooperativeStickyAssignor {
     fn user_data(&self, context: &SubscriptionContext) -> Option<Vec<u8>> {
         Some(context.generation().unwrap_or(-1).to_be_bytes().into())
     }
+}
+
+/// The member for each partition, before any is held back.
+pub(crate) fn best_owners(index: &Index<'_>, claims: &Claims) -> Vec<u32> {
+    let cohorts = index.cohorts();
+    let bundles = index.bundles(&cohorts);
+    let racks = racks::Racks::new(index, &bundles);
+
+    let mut owners = vec![NOBODY; index.partition_count()];
+    for tier in tiers::split(index, &cohorts, bundles) {
+        placement::place(index, &cohorts, claims, &racks, &tier, &mut owners);
+    }
+    owners
 }

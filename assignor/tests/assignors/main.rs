@@ -2,6 +2,7 @@
 
 mod brute_force;
 mod cooperative;
+mod copartitioned;
 mod custom;
 mod java_plans;
 mod properties;
