@@ -1,3 +1,5 @@
+use core::ops::Range;
+
 /// The state of 64 consecutive offsets. Bit `n` of each mask stands for offset `base + n`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Block {
@@ -19,6 +21,13 @@ impl Block {
     #[inline]
     pub(crate) fn bit_of(offset: i64) -> u64 {
         1 << (offset & (Self::WIDTH - 1))
+    }
+
+    /// The part of `offsets` that lies in the block at `base`, where they must start.
+    #[inline]
+    pub(crate) fn mask_of(base: i64, offsets: Range<i64>) -> u64 {
+        let stop = (offsets.end - base).min(Self::WIDTH);
+        (u64::MAX << (offsets.start - base)) & (u64::MAX >> (Self::WIDTH - stop))
     }
 
     /// The lowest offset of a mask that is not empty.

@@ -83,9 +83,8 @@ impl UnorderedOffsetCommitQueue {
         let mut offset = start;
         while offset < end {
             let base = Block::base_of(offset);
-            let stop = (end - base).min(Block::WIDTH);
-            self.receive(base, (u64::MAX << (offset - base)) & (u64::MAX >> (Block::WIDTH - stop)));
-            offset = base + stop;
+            self.receive(base, Block::mask_of(base, offset..end));
+            offset = base.saturating_add(Block::WIDTH);
         }
         self.next = end;
         self.len += count;
@@ -110,6 +109,25 @@ impl UnorderedOffsetCommitQueue {
         }
         self.acked += 1;
         Ok(())
+    }
+
+    /// Notes that every record in `offsets` is done, 64 at a time, and returns how many of them were
+    /// waiting. Offsets that were never received, or are acked already, are passed over.
+    pub fn ack_range(&mut self, offsets: Range<i64>) -> usize {
+        let Range { start, end } = offsets;
+        if start >= end {
+            return 0;
+        }
+        let first = self.blocks.partition_point(|block| block.base < Block::base_of(start));
+        let mut count = 0;
+        for block in self.blocks.range_mut(first..).take_while(|block| block.base < end) {
+            let acked = block.unacked & Block::mask_of(block.base, start.max(block.base)..end);
+            block.unacked &= !acked;
+            count += acked.count_ones() as usize;
+        }
+        self.acked += count;
+        self.retire_finished_blocks();
+        count
     }
 
     /// The offset to commit: one past the highest offset up to which everything received is acked.

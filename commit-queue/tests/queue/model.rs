@@ -61,7 +61,7 @@ fn queue_agrees_with_a_naive_model() {
         let gaps = &[0, 0, 0, 1, -1, 3, -70, 64, 200, 1 << 40][..rng.usize(1..=10)];
         for _ in 0..100 {
             let start = model.next + rng.choice(gaps).unwrap();
-            match rng.u8(..12) {
+            match rng.u8(..13) {
                 0..3 => {
                     let result = queue.wait_offset(start).map_err(|error| error.kind());
                     assert_eq!(result, model.wait(start..start + 1), "seed {seed}");
@@ -77,6 +77,12 @@ fn queue_agrees_with_a_naive_model() {
                     let offset = near + rng.choice([-64, -1, 0, 0, 1, 64]).unwrap();
                     let result = queue.ack_offset(offset).map_err(|error| error.kind());
                     assert_eq!(result, model.ack(offset), "seed {seed}");
+                }
+                8 => {
+                    let near = rng.choice(model.offsets.keys()).unwrap_or(&start);
+                    let range = near - rng.i64(0..70)..near + rng.i64(-1..150);
+                    let waiting = range.clone().filter(|offset| model.ack(*offset).is_ok());
+                    assert_eq!(queue.ack_range(range), waiting.count(), "seed {seed}");
                 }
                 _ => {
                     let unacked = model.unacked();
