@@ -57,38 +57,28 @@
 //! `gzip`, `snappy`, `lz4`, `zstd` and `tls` are on by default, and only the last two compile C.
 //! `keystores` adds JKS, PKCS#12 and encrypted keys, and `metrics` reports through that facade.
 
-mod ack;
-mod brokers;
-mod callbacks;
+mod api;
+mod commit;
 mod config;
-mod consumer;
 mod error;
 mod fetch;
-mod finished;
 mod group;
-mod handle;
-mod listener;
-mod lookup;
-mod offset;
+mod partitions;
+mod position;
 mod processor;
 mod rebalance;
-mod records;
-mod shared;
 mod state;
-mod stats;
-mod tasks;
 mod wire;
 
-pub use ack::{Ack, TrackedRecords};
+pub use api::{
+    Ack, Consumer, ConsumerHandle, GroupState, OwnedRecord, PartitionRecords, PartitionStart,
+    PartitionStats, Record, RecordIter, RecordStream, Records, Stats, TrackedRecords,
+};
 pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
     TlsVersion,
 };
-pub use consumer::{Consumer, RecordStream};
 pub use error::{CallbackKind, CommitFailure, Error};
-pub use handle::ConsumerHandle;
-pub use listener::RebalanceListener;
-pub use offset::PartitionStart;
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;
 pub use ottla_assignor::{
@@ -111,6 +101,4 @@ pub use ottla_protocol::{
     records::{BatchErrorKind, Header, Headers, TimestampType},
 };
 pub use processor::{Attempt, Order, Processor};
-pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent};
-pub use records::{OwnedRecord, PartitionRecords, Record, RecordIter, Records};
-pub use stats::{GroupState, PartitionStats, Stats};
+pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent, RebalanceListener};

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../consumer/src/finished.rs"]
+#[path = "../../consumer/src/commit/finished.rs"]
 mod finished;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};

@@ -2,6 +2,7 @@
 
 mod cause;
 mod failure;
+mod faults;
 
 use std::{fmt, io, time::Duration};
 
@@ -10,6 +11,7 @@ use ottla_protocol::{ErrorCode, TopicPartition};
 pub use self::{
     cause::{BoxError, Cause},
     failure::Failure,
+    faults::{Faults, Raised, Report},
 };
 use crate::coordinator::CoordinatorKey;
 

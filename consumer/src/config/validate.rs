@@ -2,15 +2,19 @@
 //!
 //! A default gives way to a setting that was given. Two given settings that disagree are an error.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use ottla_assignor::RebalanceProtocol::{self, Cooperative, Eager};
 use ottla_client::{
     Error,
     config::{Given, Guarded, Role, foreign::PRODUCER_KEYS, guard, value::MOST},
+    net::Backoff,
 };
 
 use super::{GroupProtocol, Settings, assignors::ASSIGNORS};
+
+/// What closing keeps for the last commit and for leaving, after the drain.
+const AFTER_DRAIN: Duration = Duration::from_secs(15);
 
 impl Role for Settings {
     const IGNORED: &[&[&str]] = &[PRODUCER_KEYS];
@@ -110,6 +114,10 @@ fn limits(s: &mut Settings, given: &Given) -> Result<(), Error> {
         return Err(Error::config("fetch.max.bytes", "must be below `receive.message.max.bytes`"));
     }
 
+    if !given.has("close.timeout.ms") {
+        s.close_timeout = s.close_timeout.max(s.drain_timeout.saturating_add(AFTER_DRAIN));
+    }
+
     if s.decode_tasks > 256 {
         return Err(Error::config("decode.tasks", "expected a whole number from 0 to 256"));
     }
@@ -117,6 +125,16 @@ fn limits(s: &mut Settings, given: &Given) -> Result<(), Error> {
 }
 
 impl Settings {
+    /// How long closing waits for unfinished work.
+    pub(crate) fn close_drain(&self) -> Duration {
+        self.drain_timeout.min(self.close_timeout - AFTER_DRAIN.min(self.close_timeout / 3))
+    }
+
+    /// The pause before a request is repeated, after so many failures in a row.
+    pub(crate) fn retry_pause(&self, failures: u32) -> Duration {
+        Backoff::nominal(self.retry_backoff, self.retry_backoff_max, failures)
+    }
+
     /// As in Java, the member's own list decides, and not the assignor that the group elects.
     pub(crate) fn rebalance_protocol(&self) -> RebalanceProtocol {
         let eager = self.assignors.any_eager;

@@ -1,11 +1,14 @@
 //! The one error type.
 
 mod convert;
+mod faults;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 pub(crate) use ottla_client::{BoxError, Cause};
 use ottla_protocol::{ErrorCode, TopicPartition, records::BatchErrorKind};
+
+pub(crate) use self::faults::{Faults, Source};
 
 /// What a rebalance callback was run for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

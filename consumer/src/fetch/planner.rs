@@ -5,8 +5,8 @@ use std::time::Duration;
 use ottla_client::{metadata::NodeId, net::Backoff};
 use tokio::time::Instant;
 
-use super::{appetite::Appetite, session::Session};
-use crate::state::{Plan, State};
+use super::{plan::FetchPlan, session::Session, size::FetchSize};
+use crate::state::State;
 
 /// A fetch of caught-up partitions holds the connection, and so holds up any that return to the
 /// plan. While some may, it waits this long at first, and twice as long each time after.
@@ -19,7 +19,9 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 pub(super) struct Planner {
     pub(super) node: NodeId,
     pub(super) session: Session,
-    pub(super) appetite: Appetite,
+    pub(super) size: FetchSize,
+    follower_term: Duration,
+    has_partitions: bool,
     layout: Option<u64>,
     expires: Option<Instant>,
     /// Set while partitions may return to the plan, to the fetches that were made from it.
@@ -28,11 +30,13 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) fn new(node: NodeId, rng: fastrand::Rng) -> Self {
+    pub(super) fn new(node: NodeId, follower_term: Duration, rng: fastrand::Rng) -> Self {
         Self {
             node,
             session: Session::default(),
-            appetite: Appetite::default(),
+            size: FetchSize::default(),
+            follower_term,
+            has_partitions: false,
             layout: None,
             expires: None,
             partial_fetches: None,
@@ -41,27 +45,41 @@ impl Planner {
     }
 
     pub(super) fn update(&mut self, state: &mut State, now: Instant) {
-        if self.layout != Some(state.layout()) || self.expires.is_some_and(|at| now >= at) {
-            let Plan { layout, wants, partial, expires } = state.plan_fetch(self.node, now);
+        if self.layout != Some(state.table.layout()) || self.expires.is_some_and(|at| now >= at) {
+            let FetchPlan { wants, has_partitions, partial, expires } = FetchPlan::new(
+                self.node,
+                self.follower_term,
+                &mut state.table,
+                &mut state.faults,
+                now,
+            );
+            state.flow.set_busy(self.node, !wants.is_empty());
             self.session.replace(wants);
-            (self.layout, self.expires) = (Some(layout), expires);
+            (self.layout, self.expires) = (Some(state.table.layout()), expires);
+            self.has_partitions = has_partitions;
             self.partial_fetches = partial.then_some(0);
         }
     }
 
-    /// The most to ask for, if a fetch is due. Otherwise, when to look again at the latest.
+    /// The most to ask for, if a fetch is due, or `None` if the task is to end because its broker
+    /// has left the cluster. Otherwise, when to look again at the latest.
     pub(super) fn due(
         &mut self,
         state: &mut State,
         now: Instant,
-    ) -> Result<usize, Option<Instant>> {
+    ) -> Result<Option<usize>, Option<Instant>> {
         self.update(state, now);
+        if !self.has_partitions && state.metadata.address(self.node).is_none() {
+            state.fetchers.stop(self.node);
+            return Ok(None);
+        }
         if self.session.is_empty() {
             return Err(self.expires);
         }
-        let allowance = state.fetch_allowance(now);
+        let allowance =
+            state.flow.allowance(&mut state.table, &mut state.delivery, &mut state.faults, now);
         let allowance = allowance.map_err(|at| at.into_iter().chain(self.expires).min())?;
-        Ok(self.appetite.size(allowance, self.session.len()))
+        Ok(Some(self.size.size(allowance, self.session.len())))
     }
 
     pub(super) fn max_wait(&mut self, longest: Duration, now: Instant) -> Duration {

@@ -1,10 +1,32 @@
 //! Splits a fetch response into the partitions that were asked for. No record is decoded here.
 
 use ottla_client::metadata::{Leader, NodeId};
-use ottla_protocol::{messages::FetchableTopicResponse, records::LogReader};
+use ottla_protocol::{
+    ErrorCode, TopicPartition, messages::FetchableTopicResponse, records::LogReader,
+};
 
-use super::session::Session;
-use crate::{config::IsolationLevel, state::Fetched};
+use super::{plan::Want, session::Session};
+use crate::config::IsolationLevel;
+
+/// One partition of a response.
+#[derive(Debug)]
+pub(super) struct Fetched {
+    pub(super) name: TopicPartition,
+    pub(super) want: Want,
+    pub(super) error: ErrorCode,
+    pub(super) leader_hint: Leader,
+    pub(super) replica: Option<NodeId>,
+    pub(super) log_end: Option<i64>,
+    /// `None` if no bytes came.
+    pub(super) reader: Option<LogReader>,
+}
+
+impl Fetched {
+    /// The offset after the data, if that gets anywhere. A malformed first batch gets nowhere.
+    pub(super) fn end_offset(&self) -> Option<i64> {
+        self.reader.as_ref()?.end_offset().filter(|end| *end > self.want.offset)
+    }
+}
 
 /// Also gives the bytes that the parts keep alive.
 pub(super) fn split(
@@ -32,7 +54,6 @@ pub(super) fn split(
             parts.push(Fetched {
                 name,
                 want,
-                by_id: session.uses_ids(),
                 error: data.error_code,
                 leader_hint: Leader::from_wire(
                     data.current_leader.leader_id,

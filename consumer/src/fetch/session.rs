@@ -7,7 +7,8 @@ use ottla_protocol::{
     messages::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic},
 };
 
-use crate::{state::Want, wire::by_topic};
+use super::plan::Want;
+use crate::wire::by_topic;
 
 /// The last version that names topics, as is needed while one has no id.
 const LAST_WITH_NAMES: i16 = 12;
@@ -52,13 +53,13 @@ impl Session {
         let entries = wants.into_iter().map(|(name, want)| {
             let known = old.remove(&name);
             let known_id = known.as_ref().map(|entry| entry.want.topic_id);
-            if known_id
-                .or_else(|| self.forgotten.remove(&name))
-                .is_some_and(|id| id != want.topic_id)
-            {
+            let remembered = known_id.or_else(|| self.forgotten.remove(&name));
+            let is_news = known.as_ref().is_none_or(|entry| entry.want != want);
+            // A broker that remembers the partition would leave it out for as long as it is quiet.
+            if remembered.is_some_and(|id| id != want.topic_id || (is_news && want.needs_log_end)) {
                 self.epoch = 0;
             }
-            if known.as_ref().is_none_or(|entry| entry.want != want) {
+            if is_news {
                 self.changed.insert(name.clone());
             }
             if !self.topics.contains_key(name.topic()) {
@@ -163,7 +164,12 @@ impl Session {
         }
     }
 
-    pub(super) fn uses_ids(&self) -> bool {
+    /// The topics that the last request named by id.
+    pub(super) fn topic_ids(&self) -> BTreeSet<TopicId> {
+        self.names.keys().copied().filter(|_| self.uses_ids()).collect()
+    }
+
+    fn uses_ids(&self) -> bool {
         self.version > LAST_WITH_NAMES
     }
 

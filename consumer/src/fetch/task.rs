@@ -1,6 +1,6 @@
 //! Keeps one fetch in flight to a broker. The next goes out before the last is read.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use ottla_client::{
@@ -14,25 +14,33 @@ use ottla_protocol::{
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{planner::Planner, response};
+use super::{accept::Acceptor, planner::Planner, response};
 use crate::{
-    error::{Error, Failure},
-    shared::Shared,
+    error::{Error, Failure, Source},
+    state::Shared,
     wire,
 };
 
-pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) -> Infallible {
+/// How long after its wait a response may come before the network is suspected.
+const GRACE: Duration = Duration::from_millis(500);
+
+pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) {
     let mut link = Link::new(&shared.dialer, "fetch");
     let mut backoff = shared.dialer.backoff();
-    let mut planner = Planner::new(node, shared.dialer.rng());
-    loop {
-        let max_bytes =
-            shared.wait(&shared.signals.fetchers, |state, now| planner.due(state, now)).await;
+    let mut planner = Planner::new(node, shared.settings.metadata_max_age, shared.dialer.rng());
+    while let Some(max_bytes) =
+        shared.wait(&shared.signals.fetchers, |state, now| planner.due(state, now)).await
+    {
+        let began = Instant::now();
         match fetch(&shared, &mut link, &mut planner, max_bytes).await {
             Ok(()) => backoff.reset(),
             Err(failure) => {
                 planner.session.restart();
-                shared.lock().fetch_failed(node, failure, Instant::now());
+                {
+                    let (mut state, now) = (shared.lock(), Instant::now());
+                    state.fetchers.ended(node);
+                    Acceptor { node, positions: state.resolver(), now }.failure(failure, began);
+                }
                 sleep(backoff.next()).await;
             }
         }
@@ -67,10 +75,12 @@ async fn fetch(
         rack_id: settings.client_rack.clone().unwrap_or_default(),
         ..request
     };
+    shared.lock().fetchers.sent(planner.node, planner.session.topic_ids(), now + wait + GRACE);
     let reply = connection.call(&request, version, wait).await?;
     planner.session.answered(&reply);
     match reply.error_code {
         ErrorCode::NONE if reply.throttle_time_ms > 0 && reply.responses.is_empty() => {
+            shared.lock().fetchers.ended(planner.node);
             sit_out(shared, planner, &address, connection.throttled_until()).await;
         }
         ErrorCode::NONE => {
@@ -83,7 +93,9 @@ async fn fetch(
             }
         }
         // Brokers evict sessions routinely.
-        ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {}
+        ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {
+            shared.lock().fetchers.ended(planner.node);
+        }
         code => {
             return Err(Failure::Retriable(Error::protocol(
                 address,
@@ -99,7 +111,12 @@ async fn fetch(
 async fn sit_out(shared: &Shared, planner: &mut Planner, broker: &BrokerAddress, until: Instant) {
     let error = Error::connection(broker, "it throttles every fetch; raise the quota");
     while !planner.session.is_empty() {
-        let again = shared.lock().fetch_throttled(planner.node, error.clone(), Instant::now());
+        let (source, now) = (Source::Broker(planner.node), Instant::now());
+        let again = {
+            let faults = &mut shared.lock().faults;
+            faults.raise(source.clone(), Failure::Retriable(error.clone()), now);
+            faults.report_due(&source).unwrap_or(now)
+        };
         if again >= until {
             return;
         }
@@ -118,8 +135,13 @@ fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse) {
         }
     }
     let now = Instant::now();
-    planner.appetite.fed(bytes, state.starved_for(now));
-    let advanced = state.accept_fetch(planner.node, parts, bytes, now);
+    planner.size.received(bytes, state.delivery.starved_for(now).unwrap_or_default());
+    state.fetchers.ended(planner.node);
+    let mut acceptor = Acceptor { node: planner.node, positions: state.resolver(), now };
+    let advanced = acceptor.response(parts, bytes);
+    if !advanced.is_empty() {
+        state.delivery.data_arrived();
+    }
     drop(state);
     advanced.into_iter().for_each(|(name, offset)| planner.session.advance(name, offset));
 }

@@ -6,10 +6,11 @@ use ottla_client::{net::Backoff, reaction::Reaction};
 use ottla_protocol::{ApiKey, ErrorCode, messages::HeartbeatRequest};
 use tokio::time::{Instant, timeout_at};
 
-use super::membership::{Over, lose, note, reject};
+use super::protocol::{Over, lose, note_since, reject};
 use crate::{
-    shared::{Coordinator, Shared},
-    state::{Identity, Source},
+    error::Source,
+    group::Identity,
+    state::{Coordinator, Shared},
 };
 
 /// About what a member needs to commit partitions and join again.
@@ -73,7 +74,7 @@ impl Heart {
             ..Default::default()
         };
         loop {
-            let asked = shared.until(|state| state.take_heartbeat_request().then_some(()));
+            let asked = shared.until(|state| state.member.take_heartbeat_request().then_some(()));
             let _ = timeout_at(self.due, asked).await;
             self.rest();
             let sent_at = Instant::now();
@@ -85,7 +86,7 @@ impl Heart {
                     let left = settings.session_timeout.saturating_sub(sent_at.elapsed());
                     let mut state = shared.lock();
                     state.renew_session(left, Instant::now());
-                    state.clear(&Source::Coordinator);
+                    state.faults.clear(&Source::Coordinator);
                     if code.is_ok() {
                         continue;
                     }
@@ -102,7 +103,7 @@ impl Heart {
                 },
                 Err(failure) => failure,
             };
-            note(&shared, failure);
+            note_since(&shared, failure, sent_at);
             self.due = Instant::now() + self.backoff.next().min(settings.heartbeat_interval);
         }
     }

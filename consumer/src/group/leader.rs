@@ -24,8 +24,8 @@ use tokio::{
 
 use crate::{
     error::{BoxError, Cause, Error},
-    shared::{Interest, Shared},
     state::State,
+    state::{Interest, Shared},
 };
 
 /// Above this many partitions or bytes, the work would hold up other tasks, so it goes to the
@@ -56,7 +56,7 @@ impl Watch {
             return false;
         }
         // A member reports its own topics anyway, and so do the others those that are missing.
-        let own = state.subscription().topics();
+        let own = state.subscription.topics();
         let others = self
             .interest
             .topics()
@@ -67,7 +67,7 @@ impl Watch {
             topic.error().filter(|code| *code == ErrorCode::TOPIC_AUTHORIZATION_FAILED)?;
             Some((Arc::clone(name), topic.failure(name)?.convert()))
         });
-        state.set_hidden_topics(denied.collect(), now);
+        state.member.set_hidden_topics(denied.collect(), &mut state.faults, now);
         view(&state.metadata, self.interest.topics(), self.with_racks) != *self.view
     }
 

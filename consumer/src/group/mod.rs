@@ -1,51 +1,60 @@
-//! The group task. Both protocols sit behind [`Membership`], and nothing else tells them apart.
+//! Membership of a group: its state, and the task that talks to the coordinator. Both protocols sit behind [`Protocol`], and nothing else tells them apart.
 
 mod classic;
 mod heartbeat;
 mod leader;
-mod membership;
+mod member;
 mod next_gen;
+mod protocol;
 mod restart;
+mod subscription;
 mod target;
 
 use std::{convert::Infallible, sync::Arc};
 
 use tokio::time::{Instant, sleep_until};
 
-use self::{classic::Classic, membership::Membership, next_gen::NextGen};
-use crate::{config::GroupProtocol, shared::Shared, state::Order};
+use self::{classic::Classic, next_gen::NextGen, protocol::Protocol};
+pub(crate) use self::{
+    member::{Expiry, Identity, Member},
+    subscription::{Subscription, Subscriptions},
+};
+use crate::{
+    config::GroupProtocol,
+    state::{Shared, State},
+};
 
 pub(crate) async fn run(shared: Arc<Shared>) -> Infallible {
     match shared.settings.group_protocol {
-        GroupProtocol::Classic => obey(&shared, Classic::new(&shared)).await,
-        GroupProtocol::Consumer => obey(&shared, NextGen::new(&shared)).await,
+        GroupProtocol::Classic => follow(&shared, Classic::new(&shared)).await,
+        GroupProtocol::Consumer => follow(&shared, NextGen::new(&shared)).await,
     }
 }
 
-async fn obey(shared: &Shared, mut membership: impl Membership) -> Infallible {
+async fn follow(shared: &Shared, mut protocol: impl Protocol) -> Infallible {
     let mut backoff = shared.dialer.backoff();
     let mut not_before = None;
     loop {
         match shared
-            .wait(&shared.signals.control, |state, now| state.next_order(now).ok_or(None))
+            .wait(&shared.signals.control, |state, now| next_step(state, now).ok_or(None))
             .await
         {
-            Order::Leave => {
-                membership.leave().await;
+            Step::Leave => {
+                protocol.leave().await;
                 shared.lock().has_left();
             }
-            Order::Join => {
+            Step::Join => {
                 let mut began = None;
                 let keep = async {
                     if let Some(at) = not_before {
                         sleep_until(at).await;
                     }
                     began = Some(Instant::now());
-                    membership.keep().await;
+                    protocol.keep().await;
                 };
                 tokio::select! {
                     biased;
-                    () = shared.until(|state| state.membership_is_over().then_some(())) => {}
+                    () = shared.until(|state| (!state.member.is_in_group() || state.must_leave()).then_some(())) => {}
                     () = keep => {}
                 }
                 // A membership that the coordinator or a callback ends at once must not cause a
@@ -54,4 +63,20 @@ async fn obey(shared: &Shared, mut membership: impl Membership) -> Infallible {
             }
         }
     }
+}
+
+enum Step {
+    Join,
+    Leave,
+}
+
+fn next_step(state: &mut State, now: Instant) -> Option<Step> {
+    if state.must_leave() {
+        state.lose_membership("leaving", now);
+        return Some(Step::Leave);
+    }
+    state.may_join().then(|| {
+        state.member.begin_join(&mut state.faults, now);
+        Step::Join
+    })
 }

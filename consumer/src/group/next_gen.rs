@@ -11,13 +11,15 @@ use ottla_protocol::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    membership::{Membership, Over, fail, lose, note, reject, say_goodbye},
+    protocol::{Over, Protocol, fail, lose, note_since, reject, say_goodbye},
     target::Target,
 };
 use crate::{
+    error::Source,
     error::{Error, Failure},
-    shared::{Coordinator, Shared},
-    state::{Identity, Source, State, Subscription},
+    group::{Identity, Subscription},
+    state::State,
+    state::{Coordinator, Shared},
     wire,
 };
 
@@ -57,7 +59,7 @@ pub(super) struct NextGen {
     full_until: Option<Instant>,
 }
 
-impl Membership for NextGen {
+impl Protocol for NextGen {
     async fn keep(&mut self) -> Over {
         let shared = Arc::clone(&self.shared);
         let mut backoff = shared.dialer.backoff();
@@ -93,7 +95,7 @@ impl Membership for NextGen {
                 }
                 Err(failure) => failure,
             };
-            note(&shared, failure);
+            note_since(&shared, failure, sent_at);
             sleep(backoff.next().min(self.interval)).await;
         }
     }
@@ -146,11 +148,11 @@ impl NextGen {
 
     /// Returns whether the subscription has changed. A member that is leaving keeps its last one.
     fn follow_subscription(&mut self, state: &State) -> bool {
-        let version = Some(state.subscription_version());
+        let version = Some(state.subscription.version());
         if std::mem::replace(&mut self.subscription_version, version) == version {
             return false;
         }
-        let topics = match state.subscription() {
+        let topics = match &*state.subscription {
             subscription if !subscription.needs_group() => return false,
             Subscription::Pattern { source, .. } => {
                 Topics { names: Vec::new(), regex: source.clone() }
@@ -234,8 +236,8 @@ impl NextGen {
         // The coordinator counts from the request, however late its reply is.
         state.renew_session(self.session().saturating_sub(sent_at.elapsed()), Instant::now());
         state.joined(Identity { member_id: self.member_id.clone(), generation: self.epoch });
-        state.clear(&Source::Coordinator);
-        state.clear(&Source::Rebalance);
+        state.faults.clear(&Source::Coordinator);
+        state.faults.clear(&Source::Rebalance);
     }
 
     /// Reconciles until the next heartbeat is due, or there is news for the coordinator.
@@ -244,7 +246,7 @@ impl NextGen {
         let check = |state: &mut State, now| {
             target.reconcile(state, now);
             let news = self.follow_subscription(state)
-                | state.take_heartbeat_request()
+                | state.member.take_heartbeat_request()
                 | target.acknowledgement_is_due(state);
             if news || now >= until { Ok(()) } else { Err(Some(until)) }
         };

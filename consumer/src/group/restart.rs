@@ -16,7 +16,7 @@ use ottla_protocol::{
 use super::leader::{INLINE_BYTES, Watch, compute};
 use crate::{
     error::{Error, Failure},
-    shared::{Coordinator, Shared},
+    state::{Coordinator, Shared},
 };
 
 /// Whether the member's last process had other `topics`. Joining overwrites the evidence.

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     error::{Error, Failure},
-    state::State,
+    state::{State, log},
     wire::by_topic,
 };
 
@@ -44,11 +44,11 @@ impl Target {
     /// Grants the part that can be named. The coordinator does not send the rest again, so this is
     /// repeated as metadata arrives.
     pub(super) fn reconcile(&mut self, state: &mut State, now: Instant) {
-        let basis = Some((state.metadata.last_refresh(), state.subscription_version()));
+        let basis = Some((state.metadata.last_refresh(), state.subscription.version()));
         let Some(wanted) = self.wanted.as_ref().filter(|_| self.applied != basis) else { return };
         let earlier = std::mem::replace(&mut self.applied, basis);
         self.unacknowledged |=
-            earlier.is_some_and(|(_, version)| version != state.subscription_version());
+            earlier.is_some_and(|(_, version)| version != state.subscription.version());
 
         let known = state.metadata.topics().iter().map(|(name, topic)| (topic.id(), name));
         let remembered = self.ids.iter().map(|(name, id)| (*id, name));
@@ -64,26 +64,30 @@ impl Target {
         let unnamed: BTreeMap<_, _> = unnamed.collect();
         if !unnamed.is_empty() {
             if earlier.is_none() {
-                state.request_refresh_now();
+                state.metadata.request_refresh_now();
             }
-            state.request_refresh();
+            state.metadata.request_refresh();
         }
         let mut partitions = BTreeSet::new();
         for (id, name) in names {
-            if state.is_subscribed_to(&name) {
+            if state.subscription.covers(&name, &state.metadata) {
                 let numbers = wanted.get(&id).into_iter().flatten();
                 partitions.extend(numbers.map(|n| TopicPartition::new(Arc::clone(&name), *n)));
             }
             self.ids.insert(name, id);
         }
-        if !std::mem::replace(&mut self.announced, true) || !state.keeps_exactly(&partitions) {
+        if !std::mem::replace(&mut self.announced, true)
+            || !state.offer.matches(&partitions, &state.table)
+        {
             let listed: Partitions = partitions.iter().collect();
-            tracing::info!(partitions = %listed, "the coordinator changed the assignment");
-            state.begin_rebalance(now);
+            log(
+                move || tracing::info!(partitions = %listed, "the coordinator changed the assignment"),
+            );
+            state.member.begin_rebalance(&mut state.faults, now);
             state.grant(partitions);
             self.unacknowledged = true;
         }
-        state.set_hidden_topics(unnamed, now);
+        state.member.set_hidden_topics(unnamed, &mut state.faults, now);
     }
 
     /// Leaving a partition out of the owned list releases it, so that waits for its last commit.
@@ -93,7 +97,7 @@ impl Target {
 
     /// What the member owns, including what it is still giving up.
     pub(super) fn owned(&mut self, state: &mut State, now: Instant) -> Vec<TopicPartitions> {
-        let owned = state.owned();
+        let owned = state.offer.owned(&state.table);
         let topics =
             by_topic(owned.iter().map(|name| (name, name.partition())), |name, partitions| {
                 TopicPartitions {
@@ -106,7 +110,7 @@ impl Target {
             self.unacknowledged = false;
             self.ids
                 .retain(|_, id| self.wanted.as_ref().is_some_and(|wanted| wanted.contains_key(id)));
-            state.end_rebalance(now);
+            state.member.end_rebalance(&mut state.faults, now);
         }
         topics
     }

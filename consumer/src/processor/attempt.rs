@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::queue::Job;
-use crate::ack::Lease;
+use crate::partitions::Lease;
 
 /// One run of a [`Processor`](crate::Processor)'s handler on one record.
 #[derive(Clone)]

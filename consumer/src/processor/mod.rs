@@ -11,8 +11,6 @@ mod worker;
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
-use ottla_client::reaction::Reaction;
-use ottla_protocol::{ApiKey, ErrorCode};
 use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, timeout_at},
@@ -26,10 +24,9 @@ use self::{
     worker::{FailureHook, Work},
 };
 use crate::{
+    Consumer, OwnedRecord,
     config::Settings,
-    consumer::Consumer,
-    error::{BoxError, Cause, CommitFailure, Error},
-    records::OwnedRecord,
+    error::{BoxError, Cause, Error, Failure},
 };
 
 /// Which records a [`Processor`] handles one after another, in the order of their offsets.
@@ -85,7 +82,7 @@ pub struct Processor<H> {
     work: Work<H>,
     concurrency: usize,
     order: Order,
-    on_error: ErrorHook,
+    on_error: Option<ErrorHook>,
 }
 
 impl<H, F> Processor<H>
@@ -101,7 +98,7 @@ where
             work: Work { handler, retry: Retry::default(), on_failure: None },
             concurrency: 16,
             order: Order::default(),
-            on_error: Box::new(go_on_if_passing),
+            on_error: None,
         }
     }
 
@@ -169,7 +166,7 @@ where
         mut self,
         hook: impl FnMut(Error) -> Result<(), Error> + Send + Sync + 'static,
     ) -> Self {
-        self.on_error = Box::new(hook);
+        self.on_error = Some(Box::new(hook));
         self
     }
 
@@ -201,7 +198,7 @@ where
                     () = &mut shutdown => return Ok(()),
                     Some(ended) = workers.join_next() => return ended.map_err(panicked),
                     Some(Err(panic)) = keeper.join_next() => return Err(panicked(panic)),
-                    polled = consumer.poll_tracked() => polled,
+                    polled = consumer.poll_runs() => polled,
                 };
                 match polled {
                     Ok(records) => {
@@ -210,9 +207,15 @@ where
                             workers.spawn(worker.in_current_span());
                         }
                     }
-                    Err(error @ Error::Usage { .. }) => return Err(error),
-                    Err(error) if error.is_fatal() => return Err(error),
-                    Err(error) => on_error(error)?,
+                    Err(Failure::Persistent(error))
+                        if error.is_fatal() || matches!(error, Error::Usage { .. }) =>
+                    {
+                        return Err(error);
+                    }
+                    Err(failure) => match &mut on_error {
+                        Some(hook) => hook(failure.into_error())?,
+                        None => go_on_if_retriable(failure)?,
+                    },
                 }
             }
         };
@@ -223,7 +226,7 @@ where
         let start = Instant::now();
         let closed = consumer.close().await;
         // Closing does not wait for handlers whose partitions had gone already.
-        let grace = settings.drain_timeout.min(settings.close_timeout * 2 / 3);
+        let grace = settings.close_drain();
         while let Ok(Some(ended)) = timeout_at(start + grace, workers.join_next()).await {
             ended.unwrap_or_else(|panic| pool.fail(panicked(panic)));
         }
@@ -256,29 +259,10 @@ fn panicked(panic: JoinError) -> Error {
     Error::Internal { task: "processor", cause: Cause::new(panic) }
 }
 
-fn go_on_if_passing(error: Error) -> Result<(), Error> {
-    if !passes(&error) {
-        return Err(error);
-    }
+fn go_on_if_retriable(failure: Failure) -> Result<(), Error> {
+    let Failure::Retriable(error) = failure else { return Err(failure.into_error()) };
     tracing::warn!(%error, "the processor goes on");
     Ok(())
-}
-
-/// Whether the consumer gets over `error` without anybody's help.
-fn passes(error: &Error) -> bool {
-    let heals = |api, code: &ErrorCode| Reaction::to(api, *code) != Reaction::Report;
-    match error {
-        Error::Connection { .. }
-        | Error::PollIntervalExceeded { .. }
-        | Error::RebalanceStalled { .. }
-        | Error::Stalled { .. } => true,
-        Error::Topic { code, .. } | Error::Partition { code, .. } => heals(ApiKey::Fetch, code),
-        Error::Group { code, .. } => heals(ApiKey::Heartbeat, code),
-        Error::Commit { failures, .. } => {
-            !failures.values().any(|failure| matches!(failure, CommitFailure::Refused(_)))
-        }
-        _ => false,
-    }
 }
 
 impl<H> fmt::Debug for Processor<H> {

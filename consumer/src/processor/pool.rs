@@ -16,7 +16,7 @@ use super::{
     Order,
     queue::{Job, Lane, Queue},
 };
-use crate::{ack::TrackedRecords, error::Error, records::OwnedRecord, shared::Shared};
+use crate::{OwnedRecord, TrackedRecords, error::Error, state::Shared};
 
 /// How a worker's last job went.
 pub(super) enum Report {
@@ -127,8 +127,8 @@ impl Pool {
         loop {
             let now = Instant::now();
             let next = self.change(|queue| queue.resume(now));
-            let revoked =
-                shared.until(move |state| Some(state.revocations()).filter(|n| *n > purged));
+            let revoked = shared
+                .until(move |state| Some(state.table.lease_changes()).filter(|n| *n > purged));
             tokio::select! {
                 biased;
                 revocations = revoked => {

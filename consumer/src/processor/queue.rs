@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::{ack::Ack, records::OwnedRecord};
+use crate::{Ack, OwnedRecord};
 
 /// Names records that run one after another, by a keyed hash, so that no key is copied. Should two
 /// collide, their records only take turns.

@@ -13,8 +13,8 @@ use super::{
     retry::Retry,
 };
 use crate::{
+    OwnedRecord,
     error::{BoxError, Cause, Error},
-    records::OwnedRecord,
 };
 
 /// Handlers that never wait would otherwise keep heartbeats from the runtime's threads.

@@ -1,72 +1,56 @@
 //! What the application may read of the state.
 
-use std::{collections::BTreeMap, time::Duration};
-
 use tokio::time::Instant;
 
-use super::{State, Subscription};
-use crate::{
-    offset::CommitOffset,
-    stats::{GroupMetadata, PartitionStats, Stats},
-};
-
-#[derive(Debug, Default)]
-pub(super) struct Counters {
-    pub(super) records: u64,
-    pub(super) commits: u64,
-    pub(super) offset_resets: u64,
-    pub(super) rebalances: u64,
-    pub(super) rebalance_time: Duration,
-    pub(super) last_rebalance: Option<Duration>,
-}
+use super::State;
+use crate::{GroupMetadata, GroupState, Stats};
 
 impl State {
-    pub(crate) fn stats(&mut self, bytes_received: u64, bytes_sent: u64, now: Instant) -> Stats {
-        self.settle_acks(now);
-        let mut partitions = BTreeMap::new();
-        for (name, partition) in self.partitions.iter().filter(|(_, p)| p.is_assigned()) {
-            let commit_point = self.commit_point(partition);
-            let ledger = self.ledgers.get_mut(partition.lease());
-            let stats = PartitionStats {
-                position: partition.position(),
-                commit_point,
-                committed: partition.committed.as_ref().map(CommitOffset::offset),
-                end_offset: partition.log_end,
-                paused: partition.paused,
-                unacked_records: ledger.as_ref().map_or(0, |ledger| ledger.usage().records),
-                blocked_for: ledger.and_then(|ledger| ledger.blocker(now)).map(|(_, age)| age),
-            };
-            partitions.insert(name.clone(), stats);
-        }
+    pub(super) fn stats(&mut self, bytes_received: u64, bytes_sent: u64, now: Instant) -> Stats {
+        self.table.acks().settle(&mut self.faults, now);
+        let (rebalances, unacked) = (self.member.rebalances(), self.table.acks().used());
         Stats {
             group_state: self.group_state(),
-            partitions,
-            rebalances: self.counters.rebalances,
-            rebalance_time: self.counters.rebalance_time,
-            last_rebalance_time: self.counters.last_rebalance,
-            records: self.counters.records,
-            commits: self.counters.commits,
+            partitions: self.table.stats(now),
+            rebalances: rebalances.count,
+            rebalance_time: rebalances.total_time,
+            last_rebalance_time: rebalances.last_time,
+            records: self.delivery.records(),
+            commits: self.commits.answered(),
             bytes_received,
             bytes_sent,
-            faults: self.faults.raised,
-            errors: self.faults.reported,
-            offset_resets: self.counters.offset_resets,
-            prefetched_bytes: self.prefetched_bytes(),
-            unacked_records: self.ledgers.used().records,
-            unacked_bytes: self.ledgers.used().bytes,
+            faults: self.faults.raised(),
+            errors: self.faults.reported(),
+            offset_resets: self.table.offset_resets(),
+            prefetched_bytes: self.table.prefetched_bytes(),
+            unacked_records: unacked.records,
+            unacked_bytes: unacked.bytes,
+        }
+    }
+
+    fn group_state(&self) -> GroupState {
+        match self.member.is_in_group() {
+            _ if self.closed || self.faults.fatal().is_some() => GroupState::Stopped,
+            _ if self.member.is_leaving() => GroupState::Leaving,
+            false if self.subscription.needs_group() => GroupState::AwaitingPoll,
+            false => GroupState::Unsubscribed,
+            true if self.member.is_rebalancing() => GroupState::Rebalancing,
+            true if !self.offer.is_taken_up(&self.table) => GroupState::Rebalancing,
+            true => GroupState::Stable,
         }
     }
 
     pub(crate) fn group_metadata(&self) -> Option<GroupMetadata> {
         let group_id = self.settings.group_id.clone()?;
-        Some(match self.subscription {
-            Subscription::Manual => GroupMetadata::new(group_id, String::new(), -1, None),
-            _ => GroupMetadata::new(
-                group_id,
-                self.identity()?.member_id.clone(),
-                self.identity()?.generation,
-                self.settings.group_instance_id.clone(),
-            ),
-        })
+        if self.subscription.is_manual() {
+            return Some(GroupMetadata::new(group_id, "", -1, None));
+        }
+        let (identity, instance_id) = (self.member.identity()?, &self.settings.group_instance_id);
+        Some(GroupMetadata::new(
+            group_id,
+            &*identity.member_id,
+            identity.generation,
+            instance_id.clone(),
+        ))
     }
 }

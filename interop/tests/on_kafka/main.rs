@@ -14,4 +14,4 @@ mod stand_in;
 use testkit::*;
 
 use self::behaviour::support;
-use self::stand_in::{Cluster, Commit, Group};
+use self::stand_in::{Cluster, ClusterBuilder, Commit, Group};

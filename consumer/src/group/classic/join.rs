@@ -13,7 +13,7 @@ use ottla_protocol::{
 use super::{Classic, JoinFailure};
 use crate::{
     error::{Error, Failure},
-    group::{leader, membership::fail, restart},
+    group::{leader, protocol::fail, restart},
     wire,
 };
 
@@ -21,7 +21,7 @@ use crate::{
 const STATIC_MEMBERS: i16 = 5;
 
 /// What a member asked for in a join.
-pub(super) struct Bid {
+pub(super) struct Requested {
     pub(super) topics: Vec<String>,
     pub(super) subscription_version: u64,
     pub(super) owned: Partitions,
@@ -31,7 +31,7 @@ impl Classic {
     pub(super) async fn join(
         &mut self,
         reason: &str,
-    ) -> Result<(Bid, JoinGroupResponse), JoinFailure> {
+    ) -> Result<(Requested, JoinGroupResponse), JoinFailure> {
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
         let version = self.heart.coordinator.version::<JoinGroupRequest>().await?;
@@ -44,19 +44,19 @@ impl Classic {
             .into());
         }
         // A pattern has no topics until the cluster's have been listed.
-        let bid = shared.until(|state| {
-            let topics = match state.subscription().needs_group() {
-                true => state.subscription().topics()?.iter().cloned().collect(),
+        let requested = shared.until(|state| {
+            let topics = match state.subscription.needs_group() {
+                true => state.subscription.topics()?.iter().cloned().collect(),
                 false => Vec::new(),
             };
-            state.rejoining();
-            let owned = state.owned().into_iter().collect();
-            Some(Bid { topics, subscription_version: state.subscription_version(), owned })
+            state.member.rejoining();
+            let owned = state.offer.owned(&state.table).into_iter().collect();
+            Some(Requested { topics, subscription_version: state.subscription.version(), owned })
         });
-        let bid = self.heart.during(self.identity.as_ref(), true, bid).await?;
+        let requested = self.heart.during(self.identity.as_ref(), true, requested).await?;
         if self.is_starting() {
             self.resubscribed |=
-                restart::has_resubscribed(&shared, &mut self.heart.coordinator, &bid.topics)
+                restart::has_resubscribed(&shared, &mut self.heart.coordinator, &requested.topics)
                     .await?;
         }
         let mut request = JoinGroupRequest {
@@ -66,13 +66,13 @@ impl Classic {
             member_id: self.member_id.clone(),
             group_instance_id: settings.group_instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.to_owned(),
-            protocols: self.protocols(&bid)?,
+            protocols: self.protocols(&requested)?,
             reason: Some(reason.to_owned()),
             ..Default::default()
         };
         loop {
             self.second_heart.rest();
-            let at_stake = self.identity.as_ref().filter(|_| !bid.owned.is_empty());
+            let at_stake = self.identity.as_ref().filter(|_| !requested.owned.is_empty());
             let join = self.heart.coordinator.call(&request, settings.max_poll_interval);
             let joined = self.second_heart.during(at_stake, true, join).await??;
             if joined.error_code == ErrorCode::MEMBER_ID_REQUIRED {
@@ -85,20 +85,20 @@ impl Classic {
                 return Err(JoinFailure::Again);
             }
             self.check(ApiKey::JoinGroup, joined.error_code)?;
-            return Ok((bid, joined));
+            return Ok((requested, joined));
         }
     }
 
-    fn protocols(&self, bid: &Bid) -> Result<Vec<JoinGroupRequestProtocol>, Failure> {
-        let context =
-            SubscriptionContext::new(&bid.topics).with_owned(bid.owned.clone(), self.assigned_in);
+    fn protocols(&self, requested: &Requested) -> Result<Vec<JoinGroupRequestProtocol>, Failure> {
+        let context = SubscriptionContext::new(&requested.topics)
+            .with_owned(requested.owned.clone(), self.assigned_in);
         let protocol = |assignor: &Arc<dyn Assignor>| {
             let name = assignor.name().to_owned();
             let subscription =
                 unwind::catch(|| assignor.user_data(&context)).map(|user_data| Subscription {
-                    topics: bid.topics.clone(),
+                    topics: requested.topics.clone(),
                     user_data: user_data.map(Into::into),
-                    owned_partitions: bid.owned.as_slice().to_vec(),
+                    owned_partitions: requested.owned.as_slice().to_vec(),
                     generation_id: self.assigned_in,
                     rack_id: self.shared.settings.client_rack.clone(),
                     ..Default::default()

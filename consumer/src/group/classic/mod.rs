@@ -13,18 +13,14 @@ use ottla_protocol::{
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::join::Bid;
+use self::join::Requested;
 use super::{
     heartbeat::{Halt, Heart},
     leader::{self, Plan, Watch},
-    membership::{Membership, Over, lose, note, reject, say_goodbye},
+    protocol::{Over, Protocol, lose, note, reject, say_goodbye},
     restart,
 };
-use crate::{
-    error::Failure,
-    shared::Shared,
-    state::{Identity, Source},
-};
+use crate::{error::Failure, error::Source, group::Identity, state::Shared};
 
 pub(super) struct Classic {
     shared: Arc<Shared>,
@@ -73,7 +69,7 @@ impl From<Over> for JoinFailure {
     }
 }
 
-impl Membership for Classic {
+impl Protocol for Classic {
     async fn keep(&mut self) -> Over {
         if let Some(until) = self.away_until.take() {
             sleep_until(until).await;
@@ -144,15 +140,15 @@ impl Classic {
         let shared = &self.shared;
         let own_reason = shared.wait(&shared.signals.control, |state, now| match term.rejoin {
             Some((at, reason)) if now >= at => Ok(reason),
-            _ if state.subscription_version() != term.subscription_version
-                && state.subscription().needs_group() =>
+            _ if state.subscription.version() != term.subscription_version
+                && state.subscription.needs_group() =>
             {
                 Ok("the subscription changed")
             }
             _ if term.watch.as_mut().is_some_and(|watch| watch.check(state, now)) => {
                 Ok("the group's topics changed")
             }
-            rejoin => state.rebalance_request().ok_or(rejoin.map(|(at, _)| at)),
+            rejoin => state.member.rebalance_request().ok_or(rejoin.map(|(at, _)| at)),
         });
         tokio::select! {
             biased;
@@ -168,10 +164,10 @@ impl Classic {
         tracing::info!(reason, "rebalancing");
         let shared = Arc::clone(&self.shared);
         {
-            let mut state = shared.lock();
-            state.begin_rebalance(Instant::now());
+            let state = &mut *shared.lock();
+            state.member.begin_rebalance(&mut state.faults, Instant::now());
             if shared.settings.rebalance_protocol() == RebalanceProtocol::Eager {
-                state.narrow(|_, _| false);
+                state.revoke_all();
             }
         }
         // Only before the first attempt: after that, a commit may have to wait for the sync.
@@ -195,7 +191,7 @@ impl Classic {
     async fn join_and_sync(&mut self, reason: &str) -> Result<Term, JoinFailure> {
         let shared = Arc::clone(&self.shared);
         let settings = &shared.settings;
-        let (bid, joined) = self.join(reason).await?;
+        let (requested, joined) = self.join(reason).await?;
         let identity = Identity { member_id: joined.member_id, generation: joined.generation_id };
         // A static member's new id may not be stored before the sync, and then the next coordinator
         // would fence it. So until then, every attempt asks for another.
@@ -268,16 +264,16 @@ impl Classic {
         let resubscribed = std::mem::take(&mut self.resubscribed);
         let outdated = may_inherit
             && (resubscribed || {
-                let (coordinator, own) = (&mut self.heart.coordinator, bid.topics.clone());
+                let (coordinator, own) = (&mut self.heart.coordinator, requested.topics.clone());
                 let audit = restart::audit(&shared, coordinator, joined.leader, own, &mut watch);
                 self.second_heart.rest();
                 !self.second_heart.during(Some(&identity), true, audit).await?
             });
         let rejoin = outdated.then(|| (Instant::now(), "the stored assignment may be out of date"));
         let mut term =
-            Term { identity, subscription_version: bid.subscription_version, watch, rejoin };
+            Term { identity, subscription_version: requested.subscription_version, watch, rejoin };
         let usable =
-            self.apply(&**assignor, &bid, assignment, &mut term) && readable && !plan_failed;
+            self.apply(&**assignor, &requested, assignment, &mut term) && readable && !plan_failed;
         if usable && leads {
             // Not as a follower, or members that all fail would pass the lead round at full speed.
             self.failed_plans = 0;
@@ -316,15 +312,16 @@ impl Classic {
     fn apply(
         &mut self,
         assignor: &dyn Assignor,
-        bid: &Bid,
+        requested: &Requested,
         assignment: Assignment,
         term: &mut Term,
     ) -> bool {
         let generation = term.identity.generation;
         let mut partitions = Partitions::from(assignment.partitions);
         let sent = partitions.len();
-        partitions
-            .retain(|name| bid.topics.binary_search_by(|t| t.as_str().cmp(name.topic())).is_ok());
+        partitions.retain(|name| {
+            requested.topics.binary_search_by(|t| t.as_str().cmp(name.topic())).is_ok()
+        });
         tracing::info!(generation, assignor = assignor.name(), %partitions, "joined the group");
 
         let mut context = AssignmentContext::new(partitions.clone(), generation);
@@ -336,13 +333,13 @@ impl Classic {
         }
 
         self.assigned_in = generation;
-        let (mut state, now) = (self.shared.lock(), Instant::now());
+        let (state, now) = (&mut *self.shared.lock(), Instant::now());
         state.renew_session(self.shared.settings.session_timeout, now);
-        state.clear(&Source::Coordinator);
+        state.faults.clear(&Source::Coordinator);
         state.joined(term.identity.clone());
         state.grant(partitions.iter().cloned().collect::<BTreeSet<_>>());
-        if bid.owned.difference(&partitions).is_empty() {
-            state.end_rebalance(now);
+        if requested.owned.difference(&partitions).is_empty() {
+            state.member.end_rebalance(&mut state.faults, now);
         } else {
             term.rejoin = Some((now, "partitions were given up"));
         }
@@ -353,7 +350,7 @@ impl Classic {
     /// for that long, so that another member can lead.
     fn judge(&mut self, usable: bool, others_could_lead: bool, term: &mut Term) {
         if usable {
-            return self.shared.lock().clear(&Source::Rebalance);
+            return self.shared.lock().faults.clear(&Source::Rebalance);
         }
         let at = Instant::now() + self.penalty.next();
         self.failed_plans += 1;

@@ -90,7 +90,7 @@ async fn new_finished_offsets_are_committed_though_the_commit_point_stays() {
     let mut acks = limited(track(&mut consumer, 30)).await;
     for (unfinished, commits) in [(&[3, 20][..], 1), (&[3, 20], 1), (&[3], 2)] {
         finish_except(&mut acks, unfinished);
-        sleep(11 * SECOND).await;
+        sleep(9 * SECOND).await;
         assert_eq!(cluster.group(GROUP).commits().len(), commits);
     }
     consumer.close_without_commit().await.unwrap();

@@ -2,4 +2,5 @@
 
 mod basics;
 mod collections;
+mod reentrancy;
 mod settings;

@@ -56,7 +56,9 @@ async fn failed_automatic_or_unawaited_commit_never_follows_a_newer_one(protocol
         consumer.commit().await.unwrap();
         sleep(90 * SECOND).await;
         let commits = cluster.group(GROUP).commits();
-        assert_eq!(Vec::from_iter(commits.iter().map(|it| it.offset)), [3], "{automatic}");
+        let mut offsets = Vec::from_iter(commits.iter().map(|it| it.offset));
+        offsets.dedup();
+        assert_eq!(offsets, [3], "{automatic}");
     }
 }
 

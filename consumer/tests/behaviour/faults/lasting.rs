@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use ottla_consumer::{
-    BoxError, Consumer, ConsumerHandle, Error, ErrorCode, Partitions, RebalanceListener,
+    BoxError, Consumer, ConsumerHandle, Error, ErrorCode, Partitions, Processor, RebalanceListener,
 };
 use ottla_testkit::{Cluster, protocol::messages::*};
 use tokio::time::{Instant, timeout};
 
 use crate::support::*;
+
+under_each_protocol!(processor_outlasts_a_transaction_that_holds_its_offsets);
 
 /// The error that comes after about a minute, and not before.
 async fn report(consumer: &mut Consumer) -> Error {
@@ -269,4 +271,20 @@ async fn follower_that_is_named_for_ever_and_never_serves_is_reported() {
         }
     })
     .await;
+}
+
+async fn processor_outlasts_a_transaction_that_holds_its_offsets(protocol: Protocol) {
+    let cluster = cluster(1, 10);
+    let (group, transaction) = (cluster.group(GROUP), cluster.transactional_producer());
+    transaction.send_offset(&group, &cluster.partition(TOPIC, 0), 7);
+    let consumer = member(config(&cluster, "a", protocol)).await;
+    let handle = consumer.handle();
+    let shutdown = async {
+        tokio::time::sleep(Duration::from_secs(150)).await;
+        assert!(handle.stats().errors > 0 && handle.stats().records == 0);
+        transaction.commit();
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    };
+    Processor::new(|_, _| async { Ok(()) }).run(consumer, shutdown).await.unwrap();
+    assert_eq!((handle.stats().records, group.committed(TOPIC, 0)), (3, Some(10)));
 }

@@ -2,5 +2,7 @@
 
 mod busy_applications;
 mod clusters;
+mod departed_brokers;
 mod lasting;
+mod silence;
 mod stale_metadata;

@@ -83,6 +83,33 @@ async fn seek_past_a_bad_batch_leaves_earlier_work_unfinished() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn seek_past_a_bad_batch_leaves_earlier_work_unfinished_after_the_leader_has_moved() {
+    limited(async {
+        let cluster = cluster(1, 5);
+        (0..2).for_each(|_| append(&cluster, 5));
+        cluster.partition(TOPIC, 0).corrupt(7);
+        let config = config_with(&cluster, &[("metadata.max.age.ms", "5000")]);
+        let mut consumer = reader(config, 1).await;
+        let mut acks = track(&mut consumer, 5).await;
+        let error = consumer.poll_tracked().await.unwrap_err();
+        assert!(matches!(error, Error::BadBatch { resume_offset: Some(10), .. }), "{error}");
+        consumer.pause([partition(0)]).unwrap();
+        cluster.partition(TOPIC, 0).move_leader(1);
+        idle_tracked(&mut consumer, 15 * SECOND).await;
+
+        consumer.seek(&partition(0), 10).unwrap();
+        consumer.resume([partition(0)]).unwrap();
+        acks.extend(track(&mut consumer, 5).await);
+        for (unfinished, commit) in [(&[2][..], 2), (&[], 15)] {
+            finish_except(&mut acks, unfinished);
+            consumer.commit().await.unwrap();
+            assert_eq!(committed(&cluster), Some(commit));
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn seek_to_where_a_log_diverges_delivers_earlier_unfinished_work_again() {
     limited(async {
         let cluster = cluster(1, 5);

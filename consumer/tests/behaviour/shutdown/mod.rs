@@ -1,3 +1,4 @@
 //! How a consumer ends.
 
 mod closing;
+mod outages;

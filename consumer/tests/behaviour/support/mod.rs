@@ -4,10 +4,13 @@ pub(crate) mod acks;
 pub(crate) mod processor;
 pub(crate) mod recorder;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use ottla_consumer::{Consumer, ConsumerConfig, OffsetReset, TopicPartition};
-use ottla_testkit::Cluster;
+use ottla_testkit::{Cluster, Record};
 
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const TOPIC: &str = "orders";
@@ -66,6 +69,20 @@ pub(crate) fn append(cluster: &Cluster, records: i64) {
         let start = partition.end_offset();
         partition.append((start..start + records).map(|n| n.to_string()).collect::<Vec<_>>());
     }
+}
+
+/// A record stamped by the wall clock, which the consumer goes by and the testkit does not.
+pub(crate) fn written_now() -> Record {
+    written_ago(Duration::ZERO)
+}
+
+pub(crate) fn written_yesterday() -> Record {
+    written_ago(Duration::from_secs(24 * 3600))
+}
+
+fn written_ago(age: Duration) -> Record {
+    let time = UNIX_EPOCH.elapsed().unwrap() - age;
+    Record::new().with_timestamp(time.as_millis().try_into().unwrap())
 }
 
 pub(crate) fn partition(number: i32) -> TopicPartition {

@@ -10,6 +10,7 @@ use crate::support::{
 };
 
 under_each_protocol! {
+    listener_that_never_ran_leaves_partitions_assigned_by_hand_alone,
     same_pattern_changes_nothing_and_another_replaces_it,
     assignment_that_waits_for_a_poll_survives_a_new_subscription,
     assignment_that_waits_for_a_poll_ends_with_the_session,
@@ -137,4 +138,15 @@ async fn missing_topic_that_is_no_longer_assigned_is_not_reported() {
         assert_eq!(read(&mut consumer, 5).await, each(1, 0..5));
     })
     .await;
+}
+
+async fn listener_that_never_ran_leaves_partitions_assigned_by_hand_alone(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let Peer { mut consumer, log } = scene.peer("a").await;
+    consumer.unsubscribe().await.unwrap();
+    consumer.assign([(partition(0), 7)]).unwrap();
+    let first = tokio::time::timeout(secs(30), read(&mut consumer, 1)).await;
+    assert_eq!(first, Ok(each(1, 7..10)));
+    assert_eq!(consumer.assignment().as_slice(), [partition(0)]);
+    assert_eq!(log.notices(), [""; 0]);
 }

@@ -85,15 +85,23 @@ struct World {
     seen: Mutex<Seen>,
 }
 
-pub(crate) struct Builder;
+pub(crate) struct ClusterBuilder;
 
-impl Builder {
+impl ClusterBuilder {
     /// One broker stands for any number, since only a hook can tell them apart.
     pub(crate) fn brokers(self, _: usize) -> Self {
         self
     }
 
     pub(crate) fn release(self, _: testkit::Release) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn max_version(self, _: ApiKey, _: i16) -> Self {
+        needs_the_testkit()
+    }
+
+    pub(crate) fn offsets_retention(self, _: Duration) -> Self {
         needs_the_testkit()
     }
 
@@ -131,8 +139,8 @@ impl Cluster {
         Self(Arc::new(world))
     }
 
-    pub(crate) fn builder() -> Builder {
-        Builder
+    pub(crate) fn builder() -> ClusterBuilder {
+        ClusterBuilder
     }
 
     pub(crate) fn bootstrap_servers(&self) -> String {

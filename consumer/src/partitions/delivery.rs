@@ -1,0 +1,335 @@
+//! Handing buffered records to the application, one partition after another.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use ottla_protocol::records::{BatchError, BatchErrorKind};
+use tokio::time::Instant;
+
+use super::{
+    buffer::{DecodeJob, Decoded, Front},
+    lease::Lease,
+    partition::End,
+    progress::Progress,
+    table::PartitionTable,
+};
+use crate::{
+    api::Run,
+    error::{Cause, Error, Faults},
+};
+
+/// How many partitions ahead of `poll` a decoding task looks for work.
+const LOOKAHEAD: usize = 64;
+/// Calls that take one record apply acks only this often, since a lone ack costs several times as
+/// much. Commits and figures apply them first.
+const SETTLE_EVERY: u64 = 64;
+
+/// What one call asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PollLimits {
+    pub(crate) records: usize,
+    /// The records are done when they are acked, and not at the next poll.
+    pub(crate) tracked: bool,
+}
+
+/// What one call takes.
+#[derive(Debug, Default)]
+pub(crate) struct PollBatch {
+    pub(crate) runs: Vec<Run>,
+    /// One for each run, if the records are tracked.
+    pub(crate) leases: Vec<Arc<Lease>>,
+    /// Partitions that are at the end of their logs after these runs, and the offset of that end.
+    /// Each comes with the lease of its acks, so that a seek voids it.
+    pub(crate) ends: Vec<(Arc<Lease>, i64)>,
+    /// What the call may still take.
+    left: PollLimits,
+    /// Partitions in a row that had to be passed over.
+    passed: usize,
+}
+
+impl PollBatch {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.ends.is_empty()
+    }
+}
+
+/// What to do with the partition at the front of the queue.
+enum Next {
+    Stay,
+    Rotate,
+    Dequeue,
+    Stop,
+    Decode(DecodeJob),
+    Fail(BatchError),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Delivery {
+    /// Counts calls that may return records.
+    polls: u64,
+    records: u64,
+    /// Since when calls have found nothing to hand out, if nothing has arrived since.
+    starved_since: Option<Instant>,
+    /// A fetch waits for memory, which handing out records frees.
+    fetch_waits: bool,
+}
+
+impl Delivery {
+    pub(crate) fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// How long the application has been waiting for records, if it is.
+    pub(crate) fn starved_for(&self, now: Instant) -> Option<Duration> {
+        self.starved_since.map(|since| now - since)
+    }
+
+    pub(crate) fn data_arrived(&mut self) {
+        self.starved_since = None;
+    }
+
+    /// Arranges for fetch tasks to be woken when memory is freed, or the application has to wait.
+    pub(crate) fn watch_for_room(&mut self) {
+        self.fetch_waits = true;
+    }
+
+    /// Applies the acks that have come in, if that may change what a poll gets.
+    #[inline]
+    pub(crate) fn settle_acks(
+        &self,
+        limits: PollLimits,
+        table: &mut PartitionTable,
+        faults: &mut Faults,
+        now: Instant,
+    ) {
+        let ledgers = &mut table.books.ledgers;
+        if limits.records > 1
+            || self.polls.is_multiple_of(SETTLE_EVERY)
+            || ledgers.unread_acks_matter()
+        {
+            ledgers.settle(faults, now);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn begin(&mut self, batch: &mut PollBatch, limits: PollLimits) {
+        (batch.left, batch.passed) = (limits, 0);
+        self.polls += 1;
+    }
+
+    /// Moves records into `batch`, and the positions past them. If it returns a job, the caller runs
+    /// that without the lock, checks it in, and calls this again.
+    pub(crate) fn fill(
+        &mut self,
+        batch: &mut PollBatch,
+        table: &mut PartitionTable,
+        faults: &mut Faults,
+        now: Instant,
+    ) -> Option<DecodeJob> {
+        while batch.left.records > 0 && batch.passed < table.books.queue.len() {
+            match self.take_from_front(batch, table, now) {
+                Next::Stay => {}
+                Next::Rotate => table.books.queue.rotate_left(1),
+                Next::Dequeue => dequeue(batch, table),
+                Next::Stop => break,
+                Next::Decode(job) => return Some(job),
+                Next::Fail(error) => {
+                    halt_at_bad_batch(error, table, faults, now);
+                    break;
+                }
+            }
+        }
+        let starved = batch.runs.is_empty();
+        if starved && batch.left.tracked && !table.books.queue.is_empty() {
+            table.books.ledgers.watch_for_poll();
+        }
+        let earlier = self.starved_since;
+        table.books.wake.fetchers |= starved && earlier.is_none() && self.fetch_waits;
+        self.starved_since = starved.then(|| earlier.unwrap_or(now));
+        None
+    }
+
+    #[inline]
+    fn take_from_front(
+        &mut self,
+        batch: &mut PollBatch,
+        table: &mut PartitionTable,
+        now: Instant,
+    ) -> Next {
+        let PartitionTable { partitions, books, round, .. } = table;
+        let Some(name) = books.queue.front() else { return Next::Stop };
+        let Some(partition) = partitions.get_mut(name).filter(|it| it.is_deliverable()) else {
+            return Next::Dequeue;
+        };
+        // Coming round to a partition again would split its records in two.
+        if partition.last_poll == self.polls
+            && batch.runs.last().is_some_and(|run| run.block.partition != *name)
+        {
+            return Next::Stop;
+        }
+        let route = &partition.route;
+        let Some(progress) = partition.position.progress_mut() else { return Next::Dequeue };
+
+        let (mut room, tracked) = (batch.left.records, batch.left.tracked);
+        if tracked {
+            room = room.min(books.ledgers.room(progress.lease(), progress.position()));
+            if room == 0 && (!partition.buffer.is_empty() || partition.blocked_since.is_some()) {
+                if partition.blocked_since.is_none() {
+                    partition.blocked_since = Some(now);
+                    books.parked.insert(name.clone());
+                    books.layout_changed();
+                }
+                batch.passed += 1;
+                return if books.ledgers.is_full() { Next::Stop } else { Next::Rotate };
+            }
+        }
+
+        let decoded = match partition.buffer.front() {
+            Front::Block(decoded) => decoded,
+            Front::Empty => return Next::Dequeue,
+            Front::Failed(error) if batch.runs.is_empty() => return Next::Fail(error),
+            Front::Failed(_) => return Next::Stop,
+            Front::Undecoded => {
+                let job = partition.buffer.check_out(name, partition.version);
+                return job.map_or(Next::Stop, Next::Decode);
+            }
+            Front::Busy => {
+                batch.passed += 1;
+                return Next::Rotate;
+            }
+        };
+        batch.passed = 0;
+        let range = next_records(decoded, progress, room);
+        decoded.next = range.end;
+        if !range.is_empty() {
+            if tracked {
+                // A record that stays unfinished then keeps one block alive, and not a response.
+                decoded.unshare(&books.memory);
+            }
+            let run = Run { block: Arc::clone(&decoded.block), range };
+            if tracked {
+                let topic_id = || route.topic().unwrap_or_default().id;
+                let lease = progress.lease_or(|| books.ledgers.open(name, topic_id()));
+                batch.leases.extend(books.ledgers.register(lease, &run, now));
+            } else {
+                progress.hand_out(*round);
+            }
+            batch.left.records -= run.range.len();
+            self.records += run.range.len() as u64;
+            batch.runs.push(run);
+            partition.last_poll = self.polls;
+            partition.blocked_since = partition.blocked_since.map(|_| now);
+        }
+
+        let block = &decoded.block.records;
+        if decoded.next < block.len() {
+            let last = decoded.next.checked_sub(1).and_then(|index| block.get(index));
+            progress.advance(last.map_or(0, |record| record.offset() + 1), block.leader_epoch());
+            return Next::Stay;
+        }
+        progress.advance(block.next_offset(), block.leader_epoch());
+        let segment_ended = partition.buffer.pop_block();
+        books.wake.decoders = true;
+        if segment_ended {
+            books.wake.fetchers |= std::mem::take(&mut self.fetch_waits);
+        }
+        match partition.buffer.is_empty() {
+            true => Next::Dequeue,
+            // Workers get a block from each partition in turn, so that all of them are kept busy.
+            false if segment_ended || tracked => Next::Rotate,
+            false => Next::Stay,
+        }
+    }
+}
+
+impl PartitionTable {
+    /// Work for a task that decodes ahead of `poll`.
+    pub(crate) fn next_decode_job(&mut self) -> Option<DecodeJob> {
+        self.books.queue.iter().take(LOOKAHEAD).find_map(|name| {
+            let partition = self.partitions.get_mut(name);
+            let partition =
+                partition.filter(|it| it.is_deliverable() && it.blocked_since.is_none())?;
+            partition.buffer.check_out(name, partition.version)
+        })
+    }
+
+    /// Takes back a job that has run, unless its partition has dropped its buffer meanwhile.
+    #[inline]
+    pub(crate) fn check_in(&mut self, job: DecodeJob) {
+        if let Some(partition) = self.partitions.get_mut(&job.partition)
+            && partition.version == job.version
+        {
+            partition.buffer.check_in(job, &self.books.memory);
+        }
+    }
+
+    /// Takes back a job that a decoding task has run, and tells `poll` of its records.
+    pub(crate) fn check_in_ahead(&mut self, job: DecodeJob) {
+        self.check_in(job);
+        self.books.wake.poll = true;
+        self.books.wake.decoders = true;
+    }
+}
+
+/// Takes the front partition out of the queue, which is where its end of log is noticed.
+fn dequeue(batch: &mut PollBatch, table: &mut PartitionTable) {
+    let Some(name) = table.books.queue.pop_front() else { return };
+    let Some(partition) = table.partitions.get_mut(&name) else { return };
+    partition.queued = false;
+    if partition.blocked_since.take().is_some() {
+        table.books.layout_changed();
+    }
+    if partition.end == End::Fetched && partition.is_deliverable() {
+        partition.end = End::Reported(partition.fetch_offset);
+        let (topic_id, ledgers) = (partition.topic_id(), &mut table.books.ledgers);
+        let progress = partition.position.progress_mut();
+        let id = progress.map(|progress| progress.lease_or(|| ledgers.open(&name, topic_id)));
+        let lease = ledgers.get(id).map(|ledger| Arc::clone(ledger.lease()));
+        batch.ends.extend(lease.map(|lease| (lease, partition.fetch_offset)));
+    }
+}
+
+/// The damage may have happened on the way, so the batch is fetched again each interval.
+fn halt_at_bad_batch(
+    error: BatchError,
+    table: &mut PartitionTable,
+    faults: &mut Faults,
+    now: Instant,
+) {
+    let Some(name) = table.books.queue.front().cloned() else { return };
+    let Some(mut entry) = table.entry(&name, faults) else { return };
+    let error = Error::BadBatch {
+        partition: name.clone(),
+        offset: error.offset(),
+        resume_offset: error.resume_offset(),
+        kind: error.kind(),
+        cause: match error.kind() {
+            BatchErrorKind::TooLarge => {
+                Cause::new(format!("{error} (`batch.decompressed.max.bytes`)"))
+            }
+            _ => Cause::new(error),
+        },
+    };
+    entry.retry();
+    entry.halt(error, now);
+}
+
+/// The indexes of up to `room` records to hand out next. The range is empty, and starts further
+/// on, where an earlier owner has finished the next records.
+#[inline]
+fn next_records(decoded: &Decoded, progress: &Progress, room: usize) -> Range<usize> {
+    let (block, start) = (&decoded.block.records, decoded.next);
+    let end = block.len().min(start.saturating_add(room));
+    let first = block.get(start).map(|record| record.offset());
+    let Some((first, finished)) = first.and_then(|o| Some((o, progress.next_inherited(o)?))) else {
+        return start..end;
+    };
+    let below =
+        |offset, end| start + block.range(start..end).take_while(|r| r.offset() < offset).count();
+    if finished.contains(&first) {
+        let next = below(finished.end, block.len());
+        next..next
+    } else {
+        start..below(finished.start, end)
+    }
+}
