@@ -59,11 +59,20 @@ pub enum Error {
 
 /// The [`Cause`] of an [`Error::Protocol`] for a response that was not read, because of its size.
 /// Asking for less may help.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("a response of {size} bytes is above `receive.message.max.bytes`, which is {limit}")]
 pub struct ResponseTooLarge {
     pub size: usize,
     pub limit: usize,
+    /// The first few hundred bytes of the response, after its length.
+    pub start: Vec<u8>,
+}
+
+/// Leaves the bytes out, since they may be part of a record.
+impl fmt::Debug for ResponseTooLarge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 fn suffix(detail: &Option<impl fmt::Display>) -> String {
@@ -71,9 +80,9 @@ fn suffix(detail: &Option<impl fmt::Display>) -> String {
 }
 
 impl Error {
-    pub fn response_too_large(&self) -> Option<ResponseTooLarge> {
+    pub fn response_too_large(&self) -> Option<&ResponseTooLarge> {
         let Self::Protocol { cause, .. } = self else { return None };
-        cause.downcast_ref().copied()
+        cause.downcast_ref()
     }
 
     /// Whether a connection's deadline has expired, as opposed to something that the peer did.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes, BytesMut};
-use ottla_protocol::{Request, frame, records::BufferPool};
+use ottla_protocol::{ApiKey, Request, frame, records::BufferPool};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::context::Context;
@@ -18,6 +18,13 @@ use crate::{Error, address::BrokerAddress, connector::Stream, error::ResponseToo
 
 /// One read of this size takes in a whole heartbeat or commit response, or the start of a fetch.
 const FIRST_READ: usize = 4096;
+
+/// Where the API lies in a request: after the length.
+const REQUEST_API: std::ops::Range<usize> = 4..6;
+
+/// This much of a fetch response that is too large is read, so that a consumer can tell which batch it
+/// holds. It is below the least that `receive.message.max.bytes` can be.
+const START_OF_TOO_LARGE: usize = 512;
 
 /// A response's length and correlation id.
 const HEAD: usize = 8;
@@ -34,6 +41,8 @@ pub(super) struct Channel {
     pub(super) broker: BrokerAddress,
     pub(super) context: Arc<Context>,
     correlation_id: i32,
+    /// The correlation id of the last Fetch request.
+    last_fetch: Option<i32>,
     /// What is left of the request that is being written.
     unwritten: VecDeque<Bytes>,
     /// Its first `filled` bytes are the start of the next response, and perhaps of more.
@@ -95,6 +104,7 @@ impl Channel {
             broker,
             context,
             correlation_id: 0,
+            last_fetch: None,
             unwritten: VecDeque::new(),
             first_read: Box::new([0; FIRST_READ]),
             filled: 0,
@@ -144,6 +154,9 @@ impl Channel {
         self.correlation_id = self.correlation_id.checked_add(1).unwrap_or(1);
         let mut header = BytesMut::from(std::mem::take(&mut chunks[0]));
         header[REQUEST_ID].copy_from_slice(&self.correlation_id.to_be_bytes());
+        if header[REQUEST_API] == ApiKey::Fetch.code().to_be_bytes() {
+            self.last_fetch = Some(self.correlation_id);
+        }
         chunks[0] = header.freeze();
         self.unwritten.extend(chunks);
         self.correlation_id
@@ -199,9 +212,10 @@ impl Channel {
             if let Some(body) = self.body.take_if(|body| body.filled == body.length) {
                 break self.context.buffers().share(body.buffer, body.length);
             }
+            let head = self.head_bytes(id);
             let (buffer, filled) = match &mut self.body {
                 Some(body) => (&mut body.buffer[..body.length], &mut body.filled),
-                None if self.filled < HEAD => (&mut self.first_read[..], &mut self.filled),
+                None if self.filled < head => (&mut self.first_read[..], &mut self.filled),
                 None => match self.take_head(id)? {
                     Some(whole) => break whole,
                     None => continue,
@@ -254,6 +268,16 @@ impl Channel {
         }
     }
 
+    /// How much must have been read before a response is taken or refused.
+    fn head_bytes(&self, awaited: i32) -> usize {
+        let has_head = self.filled >= HEAD && self.body.is_none();
+        let is_too_large = |error: Error| error.response_too_large().is_some();
+        let wants_more = has_head
+            && self.last_fetch == Some(awaited)
+            && self.check_head(awaited).is_err_and(is_too_large);
+        if wants_more { START_OF_TOO_LARGE } else { HEAD }
+    }
+
     /// The length of the response, if it is the one awaited and within the limit.
     fn check_head(&self, awaited: i32) -> Result<usize, Error> {
         let [a, b, c, d, e, f, g, h, ..] = *self.first_read;
@@ -262,7 +286,8 @@ impl Channel {
         let problem = match usize::try_from(length) {
             Ok(length @ 4..) if id == awaited && length <= limit => return Ok(length),
             Ok(size @ 4..) if id == awaited => {
-                return Err(Error::protocol(&self.broker, ResponseTooLarge { size, limit }));
+                let start = self.first_read[4..self.filled].to_vec();
+                return Err(Error::protocol(&self.broker, ResponseTooLarge { size, limit, start }));
             }
             _ if !self.proven => format!(
                 "the port is not Kafka's: its answer starts with \"{}\"",

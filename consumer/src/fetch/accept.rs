@@ -22,24 +22,21 @@ pub(super) struct Acceptor<'a> {
 }
 
 impl Acceptor<'_> {
-    /// Buffers a response of `bytes`. Returns where each partition that got data continues.
-    pub(super) fn response(
-        &mut self,
-        parts: Vec<Fetched>,
-        bytes: usize,
-    ) -> Vec<(TopicPartition, i64)> {
+    /// Buffers a response of `bytes`. Returns whether any partition got data.
+    pub(super) fn response(&mut self, parts: Vec<Fetched>, bytes: usize) -> bool {
         self.positions.faults.clear(&Source::Broker(self.node));
         let charge = self.positions.table.charge_response(bytes);
         let any_progress = parts.iter().any(|fetched| fetched.end_offset().is_some());
-        parts.into_iter().filter_map(|part| self.partition(part, any_progress, &charge)).collect()
+        parts.into_iter().filter_map(|part| self.partition(part, any_progress, &charge)).count() > 0
     }
 
+    /// `None` if the partition got no data.
     fn partition(
         &mut self,
         fetched: Fetched,
         any_progress: bool,
         charge: &Arc<Charge>,
-    ) -> Option<(TopicPartition, i64)> {
+    ) -> Option<()> {
         let (name, want, now) = (&fetched.name, fetched.want, self.now);
         let mut entry = self.positions.table.entry(name, self.positions.faults)?;
         if entry.source() != Some(self.node) || entry.topic_id() != want.topic_id {
@@ -47,9 +44,9 @@ impl Acceptor<'_> {
         }
         // The end of the log is good even from a stale answer, and the session will not repeat it.
         if let Some(log_end) = fetched.log_end.filter(|_| fetched.error.is_ok()) {
-            entry.set_log_end(log_end);
+            entry.set_log_end(log_end, fetched.has_undecided);
         }
-        if entry.version() != want.version || entry.fetch_offset() != want.offset {
+        if !want.is_current(&entry) {
             return None;
         }
         if !fetched.error.is_ok() {
@@ -62,12 +59,12 @@ impl Acceptor<'_> {
         }
         let end = fetched.end_offset();
         match (fetched.reader, end) {
-            (Some(reader), Some(end)) => entry.append(reader, end, charge),
+            (Some(reader), Some(end)) => entry.append(reader, end, fetched.batch_bytes, charge),
             // The first batch is malformed. Reading the buffer reports it, and nothing follows it.
             (Some(reader), None) if reader.end_offset().is_none() && !reader.is_finished() => {
                 entry.back_off(self.positions.settings.fault_report_interval, now);
-                entry.append(reader, want.offset, charge);
-                return None;
+                entry.append(reader, want.offset, 0, charge);
+                return Some(());
             }
             // Bytes that get nowhere would come again at once, for ever.
             (Some(_), None) if !any_progress => {
@@ -78,7 +75,7 @@ impl Acceptor<'_> {
             _ => {}
         }
         entry.fetch_succeeded(fetched.log_end);
-        Some((fetched.name, end?))
+        end.map(drop)
     }
 
     /// The leader has named a follower to read from.

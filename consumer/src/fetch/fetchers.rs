@@ -1,29 +1,40 @@
-//! Which brokers have a fetch task, and which topics their requests in flight are watching.
+//! Which brokers have a fetch task, and which topics their requests are watching.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use ottla_client::metadata::NodeId;
 use ottla_protocol::TopicId;
 use tokio::time::Instant;
 
-/// A fetch that names its topics by id. A broker answers it as soon as one of them is deleted.
+/// Fetches with no more than this between them count as unbroken.
+const GAP: Duration = Duration::from_millis(200);
+/// How long after its wait a response may come. Any later, and the silence may be the network's.
+const GRACE: Duration = Duration::from_millis(500);
+
 #[derive(Debug)]
-struct InFlight {
-    topics: BTreeSet<TopicId>,
-    /// After this the silence may be the network's, and proves nothing.
-    answer_by: Instant,
+enum Fetcher {
+    /// `confirmed` are the topics that the last response has shown to exist, by id.
+    Idle { since: Instant, confirmed: BTreeSet<TopicId> },
+    /// A broker answers a fetch as soon as one of the topics in it is deleted. So the topics that
+    /// the response before it `confirmed` stay confirmed for as long as it is due.
+    InFlight { named: BTreeSet<TopicId>, confirmed: BTreeSet<TopicId>, answer_by: Instant },
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Fetchers {
-    running: BTreeMap<NodeId, Option<InFlight>>,
+    running: BTreeMap<NodeId, Fetcher>,
 }
 
 impl Fetchers {
     /// Returns whether a task must be spawned for the broker.
-    pub(crate) fn start(&mut self, node: NodeId) -> bool {
+    pub(crate) fn start(&mut self, node: NodeId, now: Instant) -> bool {
         let is_new = !self.running.contains_key(&node);
-        self.running.entry(node).or_default();
+        if is_new {
+            self.failed(node, now);
+        }
         is_new
     }
 
@@ -31,35 +42,71 @@ impl Fetchers {
         self.running.remove(&node);
     }
 
-    pub(super) fn sent(&mut self, node: NodeId, topics: BTreeSet<TopicId>, answer_by: Instant) {
-        self.running.insert(node, Some(InFlight { topics, answer_by }));
+    /// A fetch that names these topics by id may be held by the broker for `wait`.
+    pub(super) fn sent(
+        &mut self,
+        node: NodeId,
+        named: BTreeSet<TopicId>,
+        wait: Duration,
+        now: Instant,
+    ) {
+        let confirmed = match self.running.get(&node) {
+            Some(Fetcher::Idle { since, confirmed }) if now <= *since + GAP => confirmed & &named,
+            _ => BTreeSet::new(),
+        };
+        self.running
+            .insert(node, Fetcher::InFlight { named, confirmed, answer_by: now + wait + GRACE });
     }
 
-    pub(super) fn ended(&mut self, node: NodeId) {
-        self.running.insert(node, None);
+    /// A topic that the response refuses becomes suspect, which holds its commits back by itself.
+    pub(super) fn answered(&mut self, node: NodeId, now: Instant) {
+        if let Some(Fetcher::InFlight { named, .. }) = self.running.remove(&node) {
+            self.running.insert(node, Fetcher::Idle { since: now, confirmed: named });
+        }
     }
 
-    /// Whether a fetch in flight would have told by now if the topic with this id had been deleted.
+    /// The fetch has ended with no word on its topics.
+    pub(super) fn failed(&mut self, node: NodeId, now: Instant) {
+        self.running.insert(node, Fetcher::Idle { since: now, confirmed: BTreeSet::new() });
+    }
+
+    /// Whether the broker is not being fetched from, as when memory is full.
+    pub(super) fn is_resting(&self, node: NodeId, now: Instant) -> bool {
+        matches!(self.running.get(&node), Some(Fetcher::Idle { since, .. }) if now > *since + GAP)
+    }
+
+    /// Whether a fetch would have told by now if the topic with this id had been deleted.
     pub(crate) fn watches(&self, topic: TopicId, now: Instant) -> bool {
-        self.running.values().flatten().any(|it| now <= it.answer_by && it.topics.contains(&topic))
+        self.running.values().any(|fetcher| {
+            matches!(fetcher, Fetcher::InFlight { confirmed, answer_by, .. }
+                if now <= *answer_by && confirmed.contains(&topic))
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::partitions::testing::TOPIC_ID;
 
+    const NODE: NodeId = NodeId(1);
+
+    /// Whether the topic is watched right after a fetch is sent, so long after the last was answered.
+    fn watched_after(gap: Duration) -> (Fetchers, Instant) {
+        let (mut fetchers, now) = (Fetchers::default(), Instant::now());
+        assert!(fetchers.start(NODE, now) && !fetchers.start(NODE, now));
+        fetchers.sent(NODE, [TOPIC_ID].into(), Duration::ZERO, now);
+        assert!(!fetchers.watches(TOPIC_ID, now), "a first fetch has proved nothing yet");
+        fetchers.answered(NODE, now);
+        fetchers.sent(NODE, [TOPIC_ID].into(), Duration::ZERO, now + gap);
+        (fetchers, now + gap)
+    }
+
     #[test]
-    fn a_topic_is_watched_only_while_a_fetch_of_it_is_in_flight_and_not_overdue() {
-        let (mut fetchers, now, node) = (Fetchers::default(), Instant::now(), NodeId(1));
-        assert!(fetchers.start(node) && !fetchers.start(node));
-        fetchers.sent(node, [TOPIC_ID].into(), now);
-        assert!(fetchers.watches(TOPIC_ID, now));
-        assert!(!fetchers.watches(TOPIC_ID, now + Duration::from_millis(1)));
-        fetchers.ended(node);
+    fn a_topic_is_watched_only_by_unbroken_fetches_that_are_not_overdue() {
+        let (fetchers, now) = watched_after(Duration::ZERO);
+        assert!(fetchers.watches(TOPIC_ID, now) && !fetchers.watches(TOPIC_ID, now + 2 * GRACE));
+        let (fetchers, now) = watched_after(2 * GAP);
         assert!(!fetchers.watches(TOPIC_ID, now));
     }
 }

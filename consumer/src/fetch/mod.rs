@@ -3,11 +3,11 @@
 mod accept;
 mod fetchers;
 mod flow;
-mod plan;
+mod oversized;
 mod planner;
 mod response;
 mod session;
-mod size;
 mod task;
+mod watch;
 
-pub(crate) use self::{fetchers::Fetchers, flow::FlowControl, task::run};
+pub(crate) use self::{fetchers::Fetchers, flow::FlowControl, task::run, watch::run as watch};

@@ -1,32 +1,47 @@
-//! When one broker is fetched from, for how much, and how long it may wait for data.
+//! Keeps one broker's fetch session in step with the partitions, and says when a fetch is due.
 
 use std::time::Duration;
 
 use ottla_client::{metadata::NodeId, net::Backoff};
+use ottla_protocol::TopicPartition;
 use tokio::time::Instant;
 
-use super::{plan::FetchPlan, session::Session, size::FetchSize};
-use crate::state::State;
+use super::{
+    flow::{Shares, Window},
+    session::{Session, Want},
+};
+use crate::{error::Source, partitions::Entry, state::State};
 
 /// A fetch of caught-up partitions holds the connection, and so holds up any that return to the
-/// plan. While some may, it waits this long at first, and twice as long each time after.
-const FIRST_PATIENCE: Duration = Duration::from_millis(10);
+/// session. While some may, it waits this long at first, and twice as long each time after.
+const FIRST_WAIT: Duration = Duration::from_millis(10);
 
 /// The most that a broker which does not wait for data is left alone between fetches.
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
-/// A session, and how it stands to the consumer's partitions.
+pub(super) enum Next {
+    /// Ask for at most so many bytes.
+    Fetch(usize),
+    /// The broker has left the cluster.
+    Stop,
+}
+
 pub(super) struct Planner {
     pub(super) node: NodeId,
     pub(super) session: Session,
-    pub(super) size: FetchSize,
+    pub(super) window: Window,
+    /// How long a partition reads from a follower before it asks the leader again.
     follower_term: Duration,
-    has_partitions: bool,
-    layout: Option<u64>,
+    /// What the session was last worked out from in full.
+    basis: Option<(u64, Shares)>,
+    /// When it must be worked out again although nothing has happened.
     expires: Option<Instant>,
-    /// Set while partitions may return to the plan, to the fetches that were made from it.
-    partial_fetches: Option<u32>,
-    haste: Backoff,
+    /// The partitions that are routed to the broker, and those of them that wait for a retry.
+    routed: usize,
+    backing_off: usize,
+    /// Fetches since a partition last joined or left the session.
+    unchanged_fetches: u32,
+    rests: Backoff,
 }
 
 impl Planner {
@@ -34,60 +49,110 @@ impl Planner {
         Self {
             node,
             session: Session::default(),
-            size: FetchSize::default(),
+            window: Window::default(),
             follower_term,
-            has_partitions: false,
-            layout: None,
+            basis: None,
             expires: None,
-            partial_fetches: None,
-            haste: Backoff::new(Duration::ZERO, LONGEST_REST, rng),
+            routed: 0,
+            backing_off: 0,
+            unchanged_fetches: 0,
+            rests: Backoff::new(Duration::ZERO, LONGEST_REST, rng),
         }
     }
 
-    pub(super) fn update(&mut self, state: &mut State, now: Instant) {
-        if self.layout != Some(state.table.layout()) || self.expires.is_some_and(|at| now >= at) {
-            let FetchPlan { wants, has_partitions, partial, expires } = FetchPlan::new(
-                self.node,
-                self.follower_term,
-                &mut state.table,
-                &mut state.faults,
-                now,
-            );
-            state.flow.set_busy(self.node, !wants.is_empty());
-            self.session.replace(wants);
-            (self.layout, self.expires) = (Some(state.table.layout()), expires);
-            self.has_partitions = has_partitions;
-            self.partial_fetches = partial.then_some(0);
-        }
-    }
-
-    /// The most to ask for, if a fetch is due, or `None` if the task is to end because its broker
-    /// has left the cluster. Otherwise, when to look again at the latest.
-    pub(super) fn due(
+    /// What to do now. Otherwise, when to look again at the latest.
+    pub(super) fn next(
         &mut self,
         state: &mut State,
         now: Instant,
-    ) -> Result<Option<usize>, Option<Instant>> {
-        self.update(state, now);
-        if !self.has_partitions && state.metadata.address(self.node).is_none() {
+    ) -> Result<Next, Option<Instant>> {
+        let shares = self.update(state, now);
+        if self.routed == 0 && state.metadata.address(self.node).is_none() {
             state.fetchers.stop(self.node);
-            return Ok(None);
+            return Ok(Next::Stop);
         }
         if self.session.is_empty() {
             return Err(self.expires);
         }
-        let allowance =
-            state.flow.allowance(&mut state.table, &mut state.delivery, &mut state.faults, now);
-        let allowance = allowance.map_err(|at| at.into_iter().chain(self.expires).min())?;
-        Ok(Some(self.size.size(allowance, self.session.len())))
+        let State { flow, table, delivery, faults, .. } = state;
+        let allowance = flow.allowance(&shares, table, delivery, faults, now);
+        allowance.map(Next::Fetch).map_err(|at| at.into_iter().chain(self.expires).min())
     }
 
+    /// Brings the session up to date. While records flow, that visits only the partitions whose
+    /// buffers have changed.
+    pub(super) fn update(&mut self, state: &mut State, now: Instant) -> Shares {
+        let changed = state.table.take_changed(self.node);
+        let is_current = self.basis.is_some_and(|(layout, _)| layout == state.table.layout())
+            && self.expires.is_none_or(|at| now < at);
+        if !is_current {
+            self.survey(state, now);
+        }
+        let State { flow, table, delivery, faults, .. } = state;
+        let shares = flow.shares(&self.window, self.routed, table, delivery, now);
+        let has_room_ahead = flow.has_room_ahead(&shares, table, delivery);
+        let want = |entry: &Entry<'_>| {
+            let is_due = entry.source() == Some(self.node) && entry.is_fetchable(now);
+            Some(Want::new(entry, is_due.then(|| shares.of(entry, &self.window, has_room_ahead))??))
+        };
+        let before = self.session.len();
+        if is_current && self.basis.is_some_and(|(_, known)| known == shares) {
+            for name in changed {
+                let want = table.entry(&name, faults).and_then(|entry| want(&entry));
+                self.session.set(name, want);
+            }
+        } else {
+            let mut wants: Vec<(TopicPartition, Want)> = Vec::new();
+            table.update_all(faults, |name, entry| {
+                wants.extend(want(entry).map(|it| (name.clone(), it)))
+            });
+            self.session.replace(wants);
+            self.basis = Some((table.layout(), shares));
+        }
+        if !is_current || self.session.len() != before {
+            self.unchanged_fetches = 0;
+        }
+        shares
+    }
+
+    /// Counts the broker's partitions, and sends those whose term at a follower is over back.
+    fn survey(&mut self, state: &mut State, now: Instant) {
+        (self.routed, self.backing_off, self.expires) = (0, 0, None);
+        state.table.update_all(&mut state.faults, |_, entry| {
+            if entry.source() != Some(self.node) || !entry.ownership().is_held() {
+                return;
+            }
+            if entry.follower_until().is_some_and(|until| now >= until) {
+                // A broker serves a new partition last. Behind a slow reader that turn can take longer
+                // than the term, and a partition that kept going back would never have one.
+                if !entry.awaits_turn_at_follower() {
+                    entry.leave_follower();
+                    return;
+                }
+                entry.read_from_follower(self.node, now + self.follower_term);
+            }
+            self.routed += 1;
+            self.backing_off += usize::from(entry.retry_at(now).is_some());
+            let changes = [self.expires, entry.retry_at(now), entry.follower_until()];
+            self.expires = changes.into_iter().flatten().min();
+        });
+        state.flow.set_has_partitions(self.node, self.routed > 0);
+        // Partitions that are only paused keep the broker's fault standing. Otherwise an application
+        // that pauses now and then would never hear of it.
+        if self.routed == 0 {
+            state.faults.clear(&Source::Broker(self.node));
+        }
+    }
+
+    /// How long the broker may wait for data, given that the settings allow `longest`.
     pub(super) fn max_wait(&mut self, longest: Duration, now: Instant) -> Duration {
-        let longest =
-            self.expires.map_or(longest, |at| (at - now).max(FIRST_PATIENCE).min(longest));
-        let Some(fetches) = self.partial_fetches else { return longest };
-        self.partial_fetches = Some(fetches.saturating_add(1));
-        Backoff::nominal(FIRST_PATIENCE, longest, fetches).min(longest)
+        let longest = self.expires.map_or(longest, |at| (at - now).max(FIRST_WAIT).min(longest));
+        if self.session.len() + self.backing_off >= self.routed {
+            return longest;
+        }
+        let fetches = self.unchanged_fetches;
+        self.unchanged_fetches = fetches.saturating_add(1);
+        Backoff::nominal(FIRST_WAIT, longest, fetches).min(longest)
     }
 
     /// How long to rest after an empty response that `took` so long when it was allowed to `wait`.
@@ -99,9 +164,9 @@ impl Planner {
         wait: Duration,
     ) -> Option<Duration> {
         if is_empty && took < wait / 2 {
-            return Some(self.haste.next());
+            return Some(self.rests.next());
         }
-        self.haste.reset();
+        self.rests.reset();
         None
     }
 }

@@ -2,10 +2,12 @@
 
 use ottla_client::metadata::{Leader, NodeId};
 use ottla_protocol::{
-    ErrorCode, TopicPartition, messages::FetchableTopicResponse, records::LogReader,
+    ErrorCode, TopicPartition,
+    messages::FetchableTopicResponse,
+    records::{Batches, LogReader},
 };
 
-use super::{plan::Want, session::Session};
+use super::session::{Session, Want};
 use crate::config::IsolationLevel;
 
 /// One partition of a response.
@@ -17,6 +19,10 @@ pub(super) struct Fetched {
     pub(super) leader_hint: Leader,
     pub(super) replica: Option<NodeId>,
     pub(super) log_end: Option<i64>,
+    /// The log goes on beyond `log_end`, behind an open transaction.
+    pub(super) has_undecided: bool,
+    /// The size of the first batch, or zero.
+    pub(super) batch_bytes: usize,
     /// `None` if no bytes came.
     pub(super) reader: Option<LogReader>,
 }
@@ -25,6 +31,12 @@ impl Fetched {
     /// The offset after the data, if that gets anywhere. A malformed first batch gets nowhere.
     pub(super) fn end_offset(&self) -> Option<i64> {
         self.reader.as_ref()?.end_offset().filter(|end| *end > self.want.offset)
+    }
+
+    /// Whether the broker has more to read than it has sent.
+    pub(super) fn has_backlog(&self) -> bool {
+        let next = self.end_offset().unwrap_or(self.want.offset);
+        self.error.is_ok() && self.replica.is_none() && self.log_end.is_some_and(|end| end > next)
     }
 }
 
@@ -51,6 +63,8 @@ pub(super) fn split(
             let aborted = aborted.map(|aborted| (aborted.producer_id, aborted.first_offset));
             let log_end =
                 if read_committed { data.last_stable_offset } else { data.high_watermark };
+            let first = records.as_ref().and_then(|records| Batches::new(records).next()?.ok());
+            let batch_bytes = first.map_or(0, |batch| batch.size());
             parts.push(Fetched {
                 name,
                 want,
@@ -61,6 +75,8 @@ pub(super) fn split(
                 ),
                 replica: NodeId::from_wire(data.preferred_read_replica),
                 log_end: (log_end >= 0).then_some(log_end),
+                has_undecided: data.high_watermark > log_end,
+                batch_bytes,
                 reader: records
                     .map(|records| LogReader::new(records, want.offset).hide_aborted(aborted)),
             });

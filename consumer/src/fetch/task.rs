@@ -1,8 +1,7 @@
 //! Keeps one fetch in flight to a broker. The next goes out before the last is read.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use ottla_client::{
     address::BrokerAddress,
     metadata::{Broker, NodeId},
@@ -14,22 +13,25 @@ use ottla_protocol::{
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{accept::Acceptor, planner::Planner, response};
+use super::{
+    accept::Acceptor,
+    flow::Arrival,
+    oversized,
+    planner::{Next, Planner},
+    response::{self, Fetched},
+};
 use crate::{
     error::{Error, Failure, Source},
     state::Shared,
     wire,
 };
 
-/// How long after its wait a response may come before the network is suspected.
-const GRACE: Duration = Duration::from_millis(500);
-
 pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) {
     let mut link = Link::new(&shared.dialer, "fetch");
     let mut backoff = shared.dialer.backoff();
     let mut planner = Planner::new(node, shared.settings.metadata_max_age, shared.dialer.rng());
-    while let Some(max_bytes) =
-        shared.wait(&shared.signals.fetchers, |state, now| planner.due(state, now)).await
+    while let Next::Fetch(max_bytes) =
+        shared.wait(&shared.signals.fetchers, |state, now| planner.next(state, now)).await
     {
         let began = Instant::now();
         match fetch(&shared, &mut link, &mut planner, max_bytes).await {
@@ -38,7 +40,7 @@ pub(crate) async fn run(shared: Arc<Shared>, node: NodeId) {
                 planner.session.restart();
                 {
                     let (mut state, now) = (shared.lock(), Instant::now());
-                    state.fetchers.ended(node);
+                    state.fetchers.failed(node, now);
                     Acceptor { node, positions: state.resolver(), now }.failure(failure, began);
                 }
                 sleep(backoff.next()).await;
@@ -53,20 +55,19 @@ async fn fetch(
     planner: &mut Planner,
     max_bytes: usize,
 ) -> Result<(), Failure> {
-    let settings = &shared.settings;
-    let address = shared.lock().metadata.dial(planner.node)?;
+    let (settings, node) = (&shared.settings, planner.node);
+    let address = shared.lock().metadata.dial(node)?;
     let connection = link.connect(&address).await?;
+    let highest = connection.version::<FetchRequest>()?;
     // Connecting may have taken long.
-    let now = Instant::now();
-    planner.update(&mut shared.lock(), now);
+    let sent_at = Instant::now();
+    planner.update(&mut shared.lock(), sent_at);
     if planner.session.is_empty() {
         return Ok(());
     }
 
-    let wait = planner.max_wait(settings.fetch_max_wait, now);
-    let highest = connection.version::<FetchRequest>()?;
-    let (request, version) =
-        planner.session.request(highest, wire::size(settings.max_partition_fetch_bytes));
+    let wait = planner.max_wait(settings.fetch_max_wait, sent_at);
+    let (request, version) = planner.session.request(highest);
     let request = FetchRequest {
         max_wait_ms: wire::millis(wait),
         min_bytes: wire::size(settings.fetch_min_bytes.min(max_bytes)),
@@ -75,32 +76,39 @@ async fn fetch(
         rack_id: settings.client_rack.clone().unwrap_or_default(),
         ..request
     };
-    shared.lock().fetchers.sent(planner.node, planner.session.topic_ids(), now + wait + GRACE);
-    let reply = connection.call(&request, version, wait).await?;
-    planner.session.answered(&reply);
-    match reply.error_code {
-        ErrorCode::NONE if reply.throttle_time_ms > 0 && reply.responses.is_empty() => {
-            shared.lock().fetchers.ended(planner.node);
-            sit_out(shared, planner, &address, connection.throttled_until()).await;
+    shared.lock().fetchers.sent(node, planner.session.topic_ids(), wait, sent_at);
+    let reply = match connection.call(&request, version, wait).await {
+        Ok(reply) => reply,
+        Err(error) if error.response_too_large().is_some() => {
+            shared.lock().fetchers.failed(node, Instant::now());
+            planner.session.restart();
+            let is_found = oversized::isolate(shared, link, &address, &planner.session).await?;
+            return if is_found { Ok(()) } else { Err(error.into()) };
         }
-        ErrorCode::NONE => {
-            let mut partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
-            let is_empty = partitions.all(|it| it.records.as_ref().is_none_or(Bytes::is_empty));
-            let rest = planner.rest(is_empty, now.elapsed(), wait);
-            accept(shared, planner, reply);
-            if let Some(rest) = rest {
-                sleep(rest).await;
+        Err(error) => {
+            if error.is_timed_out() {
+                planner.window.timed_out();
             }
+            return Err(error.into());
         }
+    };
+    planner.session.answered(&reply);
+    let is_withheld = reply.throttle_time_ms > 0 && reply.responses.is_empty();
+    if reply.error_code.is_ok() && !is_withheld {
+        let is_empty = accept(shared, planner, reply, sent_at);
+        if let Some(rest) = planner.rest(is_empty, sent_at.elapsed(), wait) {
+            sleep(rest).await;
+        }
+        return Ok(());
+    }
+    shared.lock().fetchers.failed(node, Instant::now());
+    match reply.error_code {
+        ErrorCode::NONE => sit_out(shared, planner, &address, connection.throttled_until()).await,
         // Brokers evict sessions routinely.
-        ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {
-            shared.lock().fetchers.ended(planner.node);
-        }
+        ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {}
         code => {
-            return Err(Failure::Retriable(Error::protocol(
-                address,
-                format!("Fetch failed with {code}"),
-            )));
+            let error = Error::protocol(address, format!("Fetch failed with {code}"));
+            return Err(Failure::Retriable(error));
         }
     }
     Ok(())
@@ -125,23 +133,30 @@ async fn sit_out(shared: &Shared, planner: &mut Planner, broker: &BrokerAddress,
     }
 }
 
-fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse) {
+/// Returns whether the response had no records.
+fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at: Instant) -> bool {
     let (parts, bytes) =
         response::split(reply.responses, &planner.session, shared.settings.isolation_level);
-    let mut state = shared.lock();
+    let is_empty = parts.iter().all(|part| part.reader.is_none());
+    let has_backlog = parts.iter().any(Fetched::has_backlog);
+    let batch_bytes = parts.iter().map(|part| part.batch_bytes).max().unwrap_or(0);
+    if is_empty && has_backlog {
+        planner.window.withheld_records();
+    }
+
+    let (state, now, node) = (&mut *shared.lock(), Instant::now(), planner.node);
     for hint in reply.node_endpoints {
         if let Some(broker) = Broker::from_wire(hint.host, hint.port, hint.rack) {
             state.metadata.note_broker(NodeId(hint.node_id), broker);
         }
     }
-    let now = Instant::now();
-    planner.size.received(bytes, state.delivery.starved_for(now).unwrap_or_default());
-    state.fetchers.ended(planner.node);
-    let mut acceptor = Acceptor { node: planner.node, positions: state.resolver(), now };
-    let advanced = acceptor.response(parts, bytes);
-    if !advanced.is_empty() {
+    let waited = state.delivery.starved_for(now).unwrap_or_default();
+    let consumed = state.delivery.consumed_bytes();
+    let arrival = Arrival { sent_at, at: now, bytes, batch_bytes, has_backlog, waited, consumed };
+    planner.window.arrived(arrival, state.flow.largest_window(&state.table));
+    state.fetchers.answered(node, now);
+    if (Acceptor { node, positions: state.resolver(), now }).response(parts, bytes) {
         state.delivery.data_arrived();
     }
-    drop(state);
-    advanced.into_iter().for_each(|(name, offset)| planner.session.advance(name, offset));
+    is_empty
 }

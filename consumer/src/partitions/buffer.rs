@@ -10,11 +10,14 @@ use std::{
 
 use ottla_protocol::{
     TopicPartition,
-    records::{BatchError, Decoder, LogReader},
+    records::{BatchError, BatchErrorKind, Decoder, LogReader},
 };
 
 use super::partition::Version;
-use crate::api::Block;
+use crate::{
+    api::Block,
+    error::{Cause, Error},
+};
 
 /// The memory of all prefetched data.
 #[derive(Debug, Default)]
@@ -23,6 +26,13 @@ pub(super) struct Memory {
     pub(super) raw: Meter,
     /// The indexes and decompressed data of blocks.
     pub(super) decoded: Meter,
+}
+
+impl Memory {
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.raw.bytes() + self.decoded.bytes()
+    }
 }
 
 /// Adds up the memory that prefetched data keeps alive.
@@ -63,7 +73,7 @@ pub(super) struct Decoded {
 
 impl Decoded {
     /// Stops the block from keeping a whole response alive.
-    pub(super) fn unshare(&mut self, memory: &Memory) {
+    fn unshare(&mut self, memory: &Memory) {
         if self.block.records.borrows_input() {
             let records = self.block.records.copy();
             self._charge = memory.decoded.charge(records.pinned_bytes());
@@ -77,7 +87,7 @@ enum Undecoded {
     Waiting(LogReader),
     /// The reader is out in a [`DecodeJob`].
     Busy,
-    Failed(BatchError),
+    Failed(Box<Error>),
     Finished,
 }
 
@@ -88,9 +98,32 @@ struct Segment {
     serial: u64,
     decoded: VecDeque<Decoded>,
     rest: Undecoded,
+    /// Its size as it was fetched.
+    bytes: usize,
+    input: Input,
+}
+
+/// What a segment's undecoded bytes and uncompressed blocks point into.
+#[derive(Debug)]
+enum Input {
     /// The whole response, since any part keeps all of it alive.
-    charge: Arc<Charge>,
-    unshared: bool,
+    Response {
+        _charge: Arc<Charge>,
+    },
+    Copy {
+        _charge: Charge,
+    },
+    None,
+}
+
+impl Segment {
+    fn release_unused_input(&mut self) {
+        if matches!(self.rest, Undecoded::Failed(_) | Undecoded::Finished)
+            && !self.decoded.iter().any(|it| it.block.records.borrows_input())
+        {
+            self.input = Input::None;
+        }
+    }
 }
 
 /// What comes next in a buffer.
@@ -99,7 +132,7 @@ pub(super) enum Front<'a> {
     Block(&'a mut Decoded),
     Undecoded,
     Busy,
-    Failed(BatchError),
+    Failed(Box<Error>),
 }
 
 #[derive(Debug, Default)]
@@ -117,12 +150,44 @@ impl Buffer {
         self.segments.clear();
     }
 
-    pub(super) fn push(&mut self, reader: LogReader, charge: Arc<Charge>) {
+    /// The fetched size of the segments that are not read to their ends.
+    pub(super) fn bytes(&self) -> usize {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    /// Whether the next records are decoded already.
+    pub(super) fn has_front_block(&self) -> bool {
+        self.segments.front().is_some_and(|segment| !segment.decoded.is_empty())
+    }
+
+    pub(super) fn push(&mut self, reader: LogReader, response: Arc<Charge>) {
+        let bytes = reader.remaining_bytes();
+        self.push_segment(Undecoded::Waiting(reader), bytes, Input::Response { _charge: response });
+    }
+
+    /// Adds an error, which is met once the records before it have been handed out.
+    pub(super) fn push_failure(&mut self, error: Error) {
+        self.push_segment(Undecoded::Failed(Box::new(error)), 0, Input::None);
+    }
+
+    fn push_segment(&mut self, rest: Undecoded, bytes: usize, input: Input) {
         self.pushed += 1;
-        let (serial, decoded, rest) = (self.pushed, VecDeque::new(), Undecoded::Waiting(reader));
         // Most partitions never have a second, and room for four is much for thousands of them.
         self.segments.reserve_exact(1);
-        self.segments.push_back(Segment { serial, decoded, rest, charge, unshared: false });
+        let (serial, decoded) = (self.pushed, VecDeque::new());
+        self.segments.push_back(Segment { serial, decoded, rest, bytes, input });
+    }
+
+    /// Copies the front block, so that a record of it that stays unfinished keeps only that alive.
+    #[inline]
+    pub(super) fn unshare_front(&mut self, memory: &Memory) {
+        if let Some(segment) = self.segments.front_mut()
+            && let Some(front) = segment.decoded.front_mut()
+            && front.block.records.borrows_input()
+        {
+            front.unshare(memory);
+            segment.release_unused_input();
+        }
     }
 
     #[inline]
@@ -136,19 +201,18 @@ impl Buffer {
         }
     }
 
-    /// Drops the front block. Returns whether that was the end of a segment.
-    pub(super) fn pop_block(&mut self) -> bool {
+    /// Drops the front block. Returns the fetched size of the segments that this ends.
+    pub(super) fn pop_block(&mut self) -> usize {
         if let Some(segment) = self.segments.front_mut() {
             segment.decoded.pop_front();
         }
         self.pop_spent_segments()
     }
 
-    fn pop_spent_segments(&mut self) -> bool {
+    fn pop_spent_segments(&mut self) -> usize {
         let spent = |s: &&Segment| s.decoded.is_empty() && matches!(s.rest, Undecoded::Finished);
         let count = self.segments.iter().take_while(spent).count();
-        self.segments.drain(..count);
-        count > 0
+        self.segments.drain(..count).map(|segment| segment.bytes).sum()
     }
 
     /// Takes out the first reader that waits, so that it can be decoded without the lock.
@@ -175,25 +239,28 @@ impl Buffer {
         })
     }
 
-    pub(super) fn check_in(&mut self, job: DecodeJob, memory: &Memory) {
+    /// Returns the fetched size of the segments that this ends.
+    pub(super) fn check_in(&mut self, job: DecodeJob, memory: &Memory) -> usize {
         let Some(segment) = self.segments.iter_mut().find(|s| s.serial == job.segment) else {
-            return;
+            return 0;
         };
         segment.decoded.extend(job.blocks.into_iter().map(|block| {
             let charge = memory.decoded.charge(block.records.pinned_bytes());
             Decoded { block, next: 0, _charge: charge }
         }));
         segment.rest = match job.error {
-            Some(error) => Undecoded::Failed(error),
+            Some(error) => Undecoded::Failed(Box::new(bad_batch(job.partition, error))),
             None if job.reader.is_finished() => Undecoded::Finished,
             None => Undecoded::Waiting(job.reader),
         };
-        self.pop_spent_segments();
+        segment.release_unused_input();
+        self.pop_spent_segments()
     }
 
     /// Copies the data out of the responses that it arrived in, so that those can be freed.
     pub(super) fn unshare(&mut self, memory: &Memory) {
-        for segment in self.segments.iter_mut().filter(|segment| !segment.unshared) {
+        let is_shared = |it: &&mut Segment| matches!(it.input, Input::Response { .. });
+        for segment in self.segments.iter_mut().filter(is_shared) {
             let bytes = match &mut segment.rest {
                 Undecoded::Busy => continue,
                 Undecoded::Waiting(reader) => {
@@ -203,9 +270,23 @@ impl Buffer {
                 Undecoded::Failed(_) | Undecoded::Finished => 0,
             };
             segment.decoded.iter_mut().for_each(|block| block.unshare(memory));
-            segment.charge = Arc::new(memory.raw.charge(bytes));
-            segment.unshared = true;
+            segment.input = Input::Copy { _charge: memory.raw.charge(bytes) };
         }
+    }
+}
+
+fn bad_batch(partition: TopicPartition, error: BatchError) -> Error {
+    Error::BadBatch {
+        partition,
+        offset: error.offset(),
+        resume_offset: error.resume_offset(),
+        kind: error.kind(),
+        cause: match error.kind() {
+            BatchErrorKind::TooLarge => {
+                Cause::new(format!("{error} (`batch.decompressed.max.bytes`)"))
+            }
+            _ => Cause::new(error),
+        },
     }
 }
 

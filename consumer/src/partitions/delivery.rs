@@ -2,7 +2,6 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use ottla_protocol::records::{BatchError, BatchErrorKind};
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     api::Run,
-    error::{Cause, Error, Faults},
+    error::{Error, Faults},
 };
 
 /// How many partitions ahead of `poll` a decoding task looks for work.
@@ -44,6 +43,8 @@ pub(crate) struct PollBatch {
     left: PollLimits,
     /// Partitions in a row that had to be passed over.
     passed: usize,
+    /// Known once this call has tried to make room for decoding.
+    may_decode: Option<bool>,
 }
 
 impl PollBatch {
@@ -60,7 +61,9 @@ enum Next {
     Dequeue,
     Stop,
     Decode(DecodeJob),
-    Fail(BatchError),
+    /// Memory is full, and decoding would take more.
+    MakeRoom,
+    Fail(Box<Error>),
 }
 
 #[derive(Debug, Default)]
@@ -72,11 +75,37 @@ pub(crate) struct Delivery {
     starved_since: Option<Instant>,
     /// A fetch waits for memory, which handing out records frees.
     fetch_waits: bool,
+    /// The fetched size of all that has been handed out.
+    consumed_bytes: u64,
+    /// The memory that was prefetched when a poll last found nothing, and so was not moving.
+    stationary_bytes: usize,
+    /// At this much prefetched memory, blocks that are decoded already are handed out first.
+    memory_bound: Option<usize>,
+    /// When a poll that had no memory to decode in could free some.
+    retry_at: Option<Instant>,
 }
 
 impl Delivery {
     pub(crate) fn records(&self) -> u64 {
         self.records
+    }
+
+    pub(crate) fn consumed_bytes(&self) -> u64 {
+        self.consumed_bytes
+    }
+
+    /// The prefetched memory that the application is working through.
+    pub(crate) fn moving_bytes(&self, table: &PartitionTable) -> usize {
+        table.prefetched_bytes().saturating_sub(self.stationary_bytes)
+    }
+
+    pub(crate) fn set_memory_bound(&mut self, bytes: usize) {
+        self.memory_bound = Some(bytes);
+    }
+
+    /// When a poll that found nothing should look again, even if it is not woken.
+    pub(crate) fn retry_at(&self) -> Option<Instant> {
+        self.retry_at
     }
 
     /// How long the application has been waiting for records, if it is.
@@ -113,7 +142,8 @@ impl Delivery {
 
     #[inline]
     pub(crate) fn begin(&mut self, batch: &mut PollBatch, limits: PollLimits) {
-        (batch.left, batch.passed) = (limits, 0);
+        (batch.left, batch.passed, batch.may_decode) = (limits, 0, None);
+        self.retry_at = None;
         self.polls += 1;
     }
 
@@ -133,8 +163,9 @@ impl Delivery {
                 Next::Dequeue => dequeue(batch, table),
                 Next::Stop => break,
                 Next::Decode(job) => return Some(job),
+                Next::MakeRoom => batch.may_decode = Some(self.make_room(table, faults, now)),
                 Next::Fail(error) => {
-                    halt_at_bad_batch(error, table, faults, now);
+                    halt_at_bad_batch(*error, table, faults, now);
                     break;
                 }
             }
@@ -143,10 +174,23 @@ impl Delivery {
         if starved && batch.left.tracked && !table.books.queue.is_empty() {
             table.books.ledgers.watch_for_poll();
         }
+        if starved {
+            self.stationary_bytes = table.prefetched_bytes();
+        }
         let earlier = self.starved_since;
         table.books.wake.fetchers |= starved && earlier.is_none() && self.fetch_waits;
         self.starved_since = starved.then(|| earlier.unwrap_or(now));
         None
+    }
+
+    /// Returns whether another block may be decoded. Compressed data can grow many times over, so at
+    /// the bound that waits until the blocks that are decoded already are gone.
+    #[cold]
+    fn make_room(&mut self, table: &mut PartitionTable, faults: &mut Faults, now: Instant) -> bool {
+        let bound = self.memory_bound.unwrap_or(usize::MAX);
+        self.retry_at = table.make_room(bound.saturating_sub(1), bound, faults, now);
+        table.prefetched_bytes() < bound
+            || !table.partitions.values().any(|partition| partition.buffer.has_front_block())
     }
 
     #[inline]
@@ -157,6 +201,7 @@ impl Delivery {
         now: Instant,
     ) -> Next {
         let PartitionTable { partitions, books, round, .. } = table;
+        let count = partitions.len();
         let Some(name) = books.queue.front() else { return Next::Stop };
         let Some(partition) = partitions.get_mut(name).filter(|it| it.is_deliverable()) else {
             return Next::Dequeue;
@@ -172,16 +217,16 @@ impl Delivery {
 
         let (mut room, tracked) = (batch.left.records, batch.left.tracked);
         if tracked {
-            room = room.min(books.ledgers.room(progress.lease(), progress.position()));
+            room = room.min(books.ledgers.room(progress.lease(), progress.position(), count));
             if room == 0 && (!partition.buffer.is_empty() || partition.blocked_since.is_some()) {
                 if partition.blocked_since.is_none() {
                     partition.blocked_since = Some(now);
-                    books.parked.insert(name.clone());
-                    books.layout_changed();
+                    books.need_changed(&name.clone(), partition);
                 }
                 batch.passed += 1;
                 return if books.ledgers.is_full() { Next::Stop } else { Next::Rotate };
             }
+            partition.buffer.unshare_front(&books.memory);
         }
 
         let decoded = match partition.buffer.front() {
@@ -190,6 +235,15 @@ impl Delivery {
             Front::Failed(error) if batch.runs.is_empty() => return Next::Fail(error),
             Front::Failed(_) => return Next::Stop,
             Front::Undecoded => {
+                match batch.may_decode {
+                    _ if self.memory_bound.is_none_or(|bound| books.memory.bytes() < bound) => {}
+                    None => return Next::MakeRoom,
+                    Some(true) => batch.may_decode = None,
+                    Some(false) => {
+                        batch.passed += 1;
+                        return Next::Rotate;
+                    }
+                }
                 let job = partition.buffer.check_out(name, partition.version);
                 return job.map_or(Next::Stop, Next::Decode);
             }
@@ -202,10 +256,6 @@ impl Delivery {
         let range = next_records(decoded, progress, room);
         decoded.next = range.end;
         if !range.is_empty() {
-            if tracked {
-                // A record that stays unfinished then keeps one block alive, and not a response.
-                decoded.unshare(&books.memory);
-            }
             let run = Run { block: Arc::clone(&decoded.block), range };
             if tracked {
                 let topic_id = || route.topic().unwrap_or_default().id;
@@ -228,10 +278,13 @@ impl Delivery {
             return Next::Stay;
         }
         progress.advance(block.next_offset(), block.leader_epoch());
-        let segment_ended = partition.buffer.pop_block();
-        books.wake.decoders = true;
+        let consumed = partition.buffer.pop_block();
+        let segment_ended = consumed > 0;
+        (books.wake.decoders, batch.may_decode) = (true, None);
         if segment_ended {
-            books.wake.fetchers |= std::mem::take(&mut self.fetch_waits);
+            self.consumed_bytes += consumed as u64;
+            self.fetch_waits = false;
+            books.need_changed(&name.clone(), partition);
         }
         match partition.buffer.is_empty() {
             true => Next::Dequeue,
@@ -259,7 +312,11 @@ impl PartitionTable {
         if let Some(partition) = self.partitions.get_mut(&job.partition)
             && partition.version == job.version
         {
-            partition.buffer.check_in(job, &self.books.memory);
+            let name = job.partition.clone();
+            // A segment of markers alone ends here, without a block to hand out.
+            if partition.buffer.check_in(job, &self.books.memory) > 0 {
+                self.books.need_changed(&name, partition);
+            }
         }
     }
 
@@ -277,7 +334,7 @@ fn dequeue(batch: &mut PollBatch, table: &mut PartitionTable) {
     let Some(partition) = table.partitions.get_mut(&name) else { return };
     partition.queued = false;
     if partition.blocked_since.take().is_some() {
-        table.books.layout_changed();
+        table.books.need_changed(&name, partition);
     }
     if partition.end == End::Fetched && partition.is_deliverable() {
         partition.end = End::Reported(partition.fetch_offset);
@@ -290,26 +347,9 @@ fn dequeue(batch: &mut PollBatch, table: &mut PartitionTable) {
 }
 
 /// The damage may have happened on the way, so the batch is fetched again each interval.
-fn halt_at_bad_batch(
-    error: BatchError,
-    table: &mut PartitionTable,
-    faults: &mut Faults,
-    now: Instant,
-) {
+fn halt_at_bad_batch(error: Error, table: &mut PartitionTable, faults: &mut Faults, now: Instant) {
     let Some(name) = table.books.queue.front().cloned() else { return };
     let Some(mut entry) = table.entry(&name, faults) else { return };
-    let error = Error::BadBatch {
-        partition: name.clone(),
-        offset: error.offset(),
-        resume_offset: error.resume_offset(),
-        kind: error.kind(),
-        cause: match error.kind() {
-            BatchErrorKind::TooLarge => {
-                Cause::new(format!("{error} (`batch.decompressed.max.bytes`)"))
-            }
-            _ => Cause::new(error),
-        },
-    };
     entry.retry();
     entry.halt(error, now);
 }

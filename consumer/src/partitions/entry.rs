@@ -316,8 +316,19 @@ impl Entry<'_> {
 
 /// Fetched data and commits.
 impl Entry<'_> {
-    pub(crate) fn set_log_end(&mut self, log_end: i64) {
-        self.partition.log_end = Some(log_end);
+    pub(crate) fn set_log_end(&mut self, log_end: i64, has_undecided: bool) {
+        let before = self.awaits_transaction();
+        (self.partition.log_end, self.partition.has_undecided) = (Some(log_end), has_undecided);
+        if self.awaits_transaction() != before {
+            self.books.need_changed(self.name, self.partition);
+        }
+    }
+
+    /// Takes an end that was asked for beside the fetches, and so may be older than theirs.
+    pub(crate) fn raise_log_end(&mut self, log_end: i64) {
+        if self.log_end.is_none_or(|known| known < log_end) {
+            self.set_log_end(log_end, false);
+        }
     }
 
     /// Whether the next fetch response must mention the partition, even if nothing has changed.
@@ -326,14 +337,25 @@ impl Entry<'_> {
         self.log_end.is_none_or(|end| self.books.reports_ends && may_be_at_end(end))
     }
 
-    /// Buffers fetched batches. The next fetch starts at `end`.
-    pub(crate) fn append(&mut self, reader: LogReader, end: i64, response: &Arc<Charge>) {
-        self.partition.fetch_offset = end;
+    /// Buffers fetched batches, of which the first has `batch_bytes`. The next fetch starts at `end`.
+    pub(crate) fn append(
+        &mut self,
+        reader: LogReader,
+        end: i64,
+        batch_bytes: usize,
+        response: &Arc<Charge>,
+    ) {
+        (self.partition.fetch_offset, self.partition.batch_bytes) = (end, batch_bytes);
         self.partition.buffer.push(reader, Arc::clone(response));
-        if self.paused || self.blocked_since.is_some() {
-            self.books.parked.insert(self.name.clone());
-        }
         self.books.enqueue(self.name, self.partition);
+        self.books.need_changed(self.name, self.partition);
+    }
+
+    /// The next batch cannot be fetched. That halts the partition once its buffer has been read.
+    pub(crate) fn append_failure(&mut self, error: Error, now: Instant) {
+        self.partition.buffer.push_failure(error);
+        self.books.enqueue(self.name, self.partition);
+        self.back_off(self.faults.interval(), now);
     }
 
     /// A fetch has worked, with or without data, and its response gave `log_end`.
@@ -355,12 +377,10 @@ impl Entry<'_> {
             return;
         }
         self.books.update_leases(self.partition, |lease| lease.set_paused(paused));
-        if paused {
-            self.books.parked.insert(self.name.clone());
-        } else if self.has_prefetch() || self.end == End::Fetched {
+        if !paused && (self.has_prefetch() || self.end == End::Fetched) {
             self.books.enqueue(self.name, self.partition);
         }
-        self.books.layout_changed();
+        self.books.need_changed(self.name, self.partition);
     }
 
     pub(crate) fn stored_mut(&mut self) -> &mut Stored {

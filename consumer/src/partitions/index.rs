@@ -88,14 +88,14 @@ pub(super) struct Bookkeeping {
     pub(super) index: Index,
     /// Partitions that may have something to hand out, in the order that their data came.
     pub(super) queue: VecDeque<TopicPartition>,
-    /// Partitions that may have a buffer which is not moving.
-    pub(super) parked: BTreeSet<TopicPartition>,
+    /// By broker, the partitions that its fetch task must look at again.
+    pub(super) changed: BTreeMap<NodeId, BTreeSet<TopicPartition>>,
     /// Brokers that partitions were routed to, and whose fetch task may not have started yet.
     pub(super) new_sources: BTreeSet<NodeId>,
     pub(super) ledgers: Ledgers,
     pub(super) memory: Memory,
     pub(super) last_version: Version,
-    /// Rises with every change to what is fetched from where, other than a fetch's own progress.
+    /// Rises with every change to what is fetched from where that is not listed in `changed`.
     pub(super) layout: u64,
     /// Rises when a lease is revoked, expires or is paused, and when a partition becomes active.
     pub(super) lease_changes: u64,
@@ -110,7 +110,7 @@ impl Bookkeeping {
         Self {
             index: Index::default(),
             queue: VecDeque::new(),
-            parked: BTreeSet::new(),
+            changed: BTreeMap::new(),
             new_sources: BTreeSet::new(),
             ledgers,
             memory: Memory::default(),
@@ -126,6 +126,14 @@ impl Bookkeeping {
     pub(super) fn layout_changed(&mut self) {
         self.layout += 1;
         self.wake.fetchers = true;
+    }
+
+    /// Only how much the partition needs has changed, so no other partition is looked at.
+    pub(super) fn need_changed(&mut self, name: &TopicPartition, partition: &Partition) {
+        if let Some(source) = partition.source() {
+            self.changed.entry(source).or_default().insert(name.clone());
+            self.wake.fetchers = true;
+        }
     }
 
     /// Changes the leases that a partition has given out.

@@ -76,18 +76,26 @@ impl Ledgers {
         self.used.records >= self.limit.records
     }
 
-    /// How many more records a partition may be given, starting at `position`.
+    /// How many more records one of so many `partitions` may be given, starting at `position`.
     ///
-    /// A partition may hold no more than what stays free. So one alone gets half, two get a third
-    /// each, and what is left goes to the next.
-    pub(super) fn room(&self, id: Option<LeaseId>, position: i64) -> usize {
+    /// A part of the bound is set aside as equal shares, so partitions that are stuck, however many,
+    /// cannot shut another out. Of the rest a partition may hold no more than stays free: one alone
+    /// gets half of the bound, and two get a third each.
+    pub(super) fn room(&self, id: Option<LeaseId>, position: i64, partitions: usize) -> usize {
+        let room = |limit: usize, used: usize, own: usize| {
+            let share = (limit / 4 / partitions).max(1);
+            let common = limit - share.saturating_mul(partitions).min(limit / 2);
+            let borrowed =
+                limit.saturating_sub(used + own).div_ceil(2).min(common.saturating_sub(used));
+            borrowed.max(share.saturating_sub(own)).min(limit.saturating_sub(used))
+        };
         let ledger = self.get(id);
         let own = ledger.map(Ledger::usage).unwrap_or_default();
         let pins_nothing_new = ledger.is_some_and(|ledger| ledger.pins(position));
-        if !pins_nothing_new && own.bytes >= self.limit.bytes.saturating_sub(self.used.bytes) {
+        if !pins_nothing_new && room(self.limit.bytes, self.used.bytes, own.bytes) == 0 {
             return 0;
         }
-        self.limit.records.saturating_sub(self.used.records + own.records).div_ceil(2)
+        room(self.limit.records, self.used.records, own.records)
     }
 
     /// A lease that no ledger belongs to yet.

@@ -7,6 +7,7 @@
 mod buffer;
 mod delivery;
 mod entry;
+mod eviction;
 mod index;
 mod lease;
 mod ledger;

@@ -68,7 +68,11 @@ pub(crate) struct Partition {
     pub(super) fetch_offset: i64,
     /// The end of what this isolation level may read, as a broker last gave it.
     pub(super) log_end: Option<i64>,
+    /// The log goes on beyond that, behind an open transaction.
+    pub(super) has_undecided: bool,
     pub(super) end: End,
+    /// The size of a recent batch, or zero.
+    pub(super) batch_bytes: usize,
 
     /// The application has paused it.
     pub(super) paused: bool,
@@ -97,7 +101,9 @@ impl Partition {
             buffer: Buffer::default(),
             fetch_offset: 0,
             log_end: None,
+            has_undecided: false,
             end: End::NotReached,
+            batch_bytes: 0,
             paused: false,
             task: None,
             blocked_since: None,
@@ -197,6 +203,25 @@ impl Partition {
         !self.buffer.is_empty()
     }
 
+    /// The fetched size of what is buffered.
+    pub(crate) fn prefetched_bytes(&self) -> usize {
+        self.buffer.bytes()
+    }
+
+    pub(crate) fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    /// Whether it has fetched all that comes before an open transaction.
+    pub(crate) fn awaits_transaction(&self) -> bool {
+        self.has_undecided && self.log_end.is_some_and(|end| end <= self.fetch_offset)
+    }
+
+    /// Whether its unacked records have been at their bound since its buffer was last empty.
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.blocked_since.is_some()
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.paused
     }
@@ -207,8 +232,9 @@ impl Partition {
         self.ownership.is_active() && !self.paused && matches!(self.position, Position::Ready(_))
     }
 
+    /// Whether it may be fetched, if flow control wants that.
     pub(crate) fn is_fetchable(&self, now: Instant) -> bool {
-        self.is_deliverable() && self.blocked_since.is_none() && self.retry_at(now).is_none()
+        self.is_deliverable() && self.retry_at(now).is_none()
     }
 
     pub(super) fn lease(&self) -> Option<LeaseId> {

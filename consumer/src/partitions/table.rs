@@ -161,7 +161,6 @@ impl PartitionTable {
             self.books.update_leases(&partition, Lease::expire);
             self.books.ledgers.close(partition.lease());
             self.books.index.update(name, None);
-            self.books.parked.remove(name);
             faults.withdraw(&Source::Partition(name.clone()));
             faults.withdraw(&Source::Work(name.clone()));
         }
@@ -279,7 +278,12 @@ impl PartitionTable {
         self.books.new_sources.pop_first()
     }
 
-    /// Rises with every change to what is fetched from where, other than a fetch's own progress.
+    /// The partitions of a broker whose need for data may have changed since the last call.
+    pub(crate) fn take_changed(&mut self, node: NodeId) -> BTreeSet<TopicPartition> {
+        self.books.changed.remove(&node).unwrap_or_default()
+    }
+
+    /// Rises with every other change to what is fetched from where.
     pub(crate) fn layout(&self) -> u64 {
         self.books.layout
     }
@@ -290,35 +294,11 @@ impl PartitionTable {
     }
 
     pub(crate) fn prefetched_bytes(&self) -> usize {
-        self.books.memory.raw.bytes() + self.decoded_bytes()
+        self.books.memory.bytes()
     }
 
     pub(crate) fn decoded_bytes(&self) -> usize {
         self.books.memory.decoded.bytes()
-    }
-
-    /// Takes memory from buffers that are not moving. Returns when more could be taken.
-    pub(crate) fn make_room(
-        &mut self,
-        stuck_after: std::time::Duration,
-        faults: &mut Faults,
-        now: Instant,
-    ) -> Option<Instant> {
-        let mut recheck = None;
-        for name in std::mem::take(&mut self.books.parked) {
-            let Some(mut entry) = self.entry(&name, faults).filter(|it| it.has_prefetch()) else {
-                continue;
-            };
-            let stuck_at = entry.blocked_since.map(|since| since + stuck_after);
-            if entry.paused || stuck_at.is_some_and(|at| now >= at) {
-                entry.drop_prefetch();
-            } else if stuck_at.is_some() {
-                entry.partition.buffer.unshare(&entry.books.memory);
-                recheck = recheck.into_iter().chain(stuck_at).min();
-                self.books.parked.insert(name);
-            }
-        }
-        recheck
     }
 
     pub(crate) fn offset_resets(&self) -> u64 {

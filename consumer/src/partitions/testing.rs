@@ -93,7 +93,9 @@ impl Fixture {
         (0..records).for_each(|_| batch.push(NewRecord::new()));
         let batch = batch.build().unwrap();
         let charge = self.table.charge_response(batch.len());
-        self.entry(&name).append(LogReader::new(batch, start), start + records, &charge);
+        let size = batch.len();
+        self.entry(&name).append(LogReader::new(batch, start), start + records, size, &charge);
+        self.delivery.data_arrived();
     }
 
     pub(crate) fn poll(&mut self, records: usize, tracked: bool) -> PollBatch {

@@ -81,7 +81,7 @@ impl State {
             table: PartitionTable::new(unacked),
             policy: ResetPolicy::new(settings.auto_offset_reset),
             fetchers: Fetchers::default(),
-            flow: FlowControl::new(Arc::clone(&settings)),
+            flow: FlowControl::new(&settings, now),
             delivery: Delivery::default(),
             commits: PendingCommits::new(Arc::clone(&settings)),
             auto_commit: AutoCommit::new(Arc::clone(&settings), now),

@@ -29,12 +29,14 @@ impl Tasks {
     /// Reaches the cluster, and starts everything that a consumer needs.
     pub(crate) async fn start(brokers: &Arc<Brokers>) -> Result<Self, Error> {
         let shared = &brokers.shared;
+        fetch::FlowControl::warn_of_contradictions(&shared.settings);
         let mut tasks = Self::new(shared);
         tasks.spawn("metadata", metadata::bootstrap(shared).await?.run());
         tasks.spawn("timer", timers(Arc::clone(shared)));
         tasks.spawn("ack", acks(Arc::clone(shared)));
         tasks.spawn("position", position::run(Arc::clone(brokers)));
         tasks.spawn("fetch", fetchers(Arc::clone(shared)));
+        tasks.spawn("watch", fetch::watch(Arc::clone(brokers)));
         for _ in 0..shared.settings.decode_tasks {
             tasks.spawn("decode", decode_ahead(Arc::clone(shared)));
         }
@@ -89,7 +91,8 @@ async fn fetchers(shared: Arc<Shared>) -> Infallible {
     loop {
         let node = shared
             .until(|state| {
-                from_fn(|| state.table.take_new_source()).find(|node| state.fetchers.start(*node))
+                from_fn(|| state.table.take_new_source())
+                    .find(|node| state.fetchers.start(*node, Instant::now()))
             })
             .await;
         tasks.spawn("fetch", fetch::run(Arc::clone(&shared), node));

@@ -214,7 +214,8 @@ impl Consumer {
             return Err(Failure::Persistent(Error::usage(problem)));
         }
         let stamp_at = now + shared.settings.max_poll_interval / 4;
-        Ok(PollStep::WaitUntil(state.offer.retry_at(now).map_or(stamp_at, |at| at.min(stamp_at))))
+        let retries = state.offer.retry_at(now).into_iter().chain(state.delivery.retry_at());
+        Ok(PollStep::WaitUntil(retries.fold(stamp_at, Instant::min)))
     }
 }
 

@@ -289,7 +289,7 @@ async fn nothing_to_do_costs_next_to_no_requests() {
         let mut consumer = member(config_with(&cluster, &[])).await;
         idle(&mut consumer, 1).await;
         consumer.pause(consumer.assignment()).unwrap();
-        assert!(requests_a_minute(&cluster, &mut consumer).await <= 23, "all paused");
+        assert!(requests_a_minute(&cluster, &mut consumer).await <= 71, "all paused, and watched");
         consumer.subscribe_pattern("nothing.*").unwrap();
         assert!(requests_a_minute(&cluster, &mut consumer).await <= 21, "no match");
         consumer.subscribe([TOPIC]).unwrap();

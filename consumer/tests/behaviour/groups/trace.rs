@@ -1,82 +1,15 @@
 //! What an operator reads at `info` and above.
 
-use std::{
-    fmt::{Debug, Write},
-    sync::{Arc, Mutex},
-};
-
 use ottla_consumer::{ErrorCode, TopicPartition};
 use ottla_testkit::protocol::messages::OffsetCommitRequest;
 use tokio::time::sleep;
-use tracing::{
-    Dispatch, Event, Level, Metadata, Subscriber,
-    dispatcher::{DefaultGuard, set_default},
-    field::Field,
-    span::{Attributes, Id, Record},
-    subscriber::{Interest, NoSubscriber},
-};
 
-use crate::support::{Protocol, recorder::*, under_each_protocol};
+use crate::support::{Protocol, recorder::*, trace::Trace, under_each_protocol};
 
 under_each_protocol! {
     trace_tells_of_a_rebalance_and_is_otherwise_quiet,
     loss_is_a_warning_with_its_reason,
     callback_left_suspended_for_five_seconds_is_warned_about,
-}
-
-#[derive(Clone, Default)]
-struct Lines(Arc<Mutex<Vec<String>>>);
-
-impl Subscriber for Lines {
-    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
-        Interest::sometimes()
-    }
-
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= Level::INFO && metadata.target().starts_with("ottla_consumer")
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let mut line = event.metadata().level().to_string();
-        event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
-        self.0.lock().unwrap().push(line);
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
-/// Collects this thread's events, which on a current-thread runtime are the test's.
-struct Trace {
-    lines: Lines,
-    _guard: DefaultGuard,
-    /// With a single dispatcher alive, `tracing` lets another test's thread turn a call site off.
-    _second: Dispatch,
-}
-
-impl Trace {
-    fn start() -> Self {
-        let (lines, _second) = (Lines::default(), Dispatch::new(NoSubscriber::new()));
-        Self { _guard: set_default(&Dispatch::new(lines.clone())), lines, _second }
-    }
-
-    /// The lines since the last call start with these, one for one.
-    #[track_caller]
-    fn assert_told(&self, expected: &[&str]) {
-        let lines = std::mem::take(&mut *self.lines.0.lock().unwrap());
-        let agree = lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
-        assert!(agree && lines.len() == expected.len(), "{lines:#?}");
-    }
-
-    fn skip(&self) {
-        self.lines.0.lock().unwrap().clear();
-    }
 }
 
 async fn trace_tells_of_a_rebalance_and_is_otherwise_quiet(protocol: Protocol) {
@@ -114,7 +47,7 @@ async fn loss_is_a_warning_with_its_reason(protocol: Protocol) {
     trace.skip();
     scene.group.evict(&a.member_id());
     sleep(secs(5)).await;
-    assert!(trace.lines.0.lock().unwrap()[0].contains("UNKNOWN_MEMBER_ID"));
+    assert!(trace.lines()[0].contains("UNKNOWN_MEMBER_ID"));
     trace.assert_told(&["WARN partitions lost"]);
 }
 
@@ -158,7 +91,7 @@ async fn an_error_is_a_warning_only_if_no_poll_returns_it() {
     sleep(secs(1)).await;
     trace.assert_told(&[]);
     drop(a);
-    let lines = trace.lines.0.lock().unwrap();
+    let lines = trace.lines();
     assert_eq!(lines.iter().filter(|line| line.starts_with("WARN no poll")).count(), 1);
 }
 
@@ -174,6 +107,6 @@ async fn events_of_the_client_layer_have_the_consumers_target() {
     scene.cluster.all_links().cut();
     scene.cluster.all_links().restore();
     poll_for([&mut a], 10).await;
-    let told = trace.lines.0.lock().unwrap().join("\n");
+    let told = trace.lines().join("\n");
     assert!(told.contains("INFO lost the connection") && told.contains("INFO regained"), "{told}");
 }

@@ -3,6 +3,7 @@
 pub(crate) mod acks;
 pub(crate) mod processor;
 pub(crate) mod recorder;
+pub(crate) mod trace;
 
 use std::{
     collections::BTreeMap,

@@ -117,6 +117,10 @@ impl ClusterBuilder {
         needs_the_testkit()
     }
 
+    pub(crate) fn charge_fetch_limits_in_advance(self) -> Self {
+        needs_the_testkit()
+    }
+
     pub(crate) fn fetch_session_slots(self, _: usize) -> Self {
         needs_the_testkit()
     }
