@@ -8,6 +8,7 @@ mod harness;
 mod membership;
 mod mixed;
 mod next_gen;
+mod no_skips;
 mod processing;
 mod quotas;
 mod records;
