@@ -20,6 +20,10 @@ const EXCEPTIONS: &[&str] = &[
     // The stand-in adds time to each round of a rebalance.
     "groups::classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
     // The broker matches the pattern, and knows the topics only by their aliases.
+    "commits::starts::start_of_a_patterns_new_match_is_committed::next_gen",
+    "topics::new_partitions::latest_is_obeyed_in_a_patterns_new_match::next_gen",
+    "topics::new_partitions::new_pattern_starts_at_the_end::next_gen",
+    "topics::new_partitions::patterns_new_match_is_read_from_when_it_was_last_missing::next_gen",
     "topics::changes::pattern_and_names_replace_each_other::next_gen",
     "topics::changes::pattern_follows_topics_as_they_come_and_go::next_gen",
     "topics::patterns::topic_that_returns_long_after_its_deletion_is_read_from_its_start::next_gen",

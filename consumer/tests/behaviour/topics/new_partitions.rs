@@ -77,7 +77,7 @@ async fn added_partition_is_read_from_its_start(protocol: Protocol) {
     // Their timestamps do not matter, since the partition is certainly new.
     scene.cluster.partition(TOPIC, 1).append(vec![written_yesterday(); 3]);
     assert_eq!(read_of(&scene, &mut a, &partition(1)).await, [0, 1, 2, 3]);
-    assert_eq!(a.log.offsets(&partition(0)), []);
+    assert_eq!(a.log.offsets(&partition(0)), [0; 0]);
 }
 
 /// The second member hears of the new partitions only by being assigned one.
@@ -126,7 +126,7 @@ async fn topic_that_did_not_exist_is_read_from_its_start(protocol: Protocol) {
     scene.cluster.create_topic(OTHER, 1);
     scene.cluster.partition(OTHER, 0).append(vec![written_yesterday(); 3]);
     assert_eq!(read_of(&scene, &mut a, &other()).await, [0, 1, 2, 3]);
-    assert_eq!(a.log.offsets(&partition(0)), []);
+    assert_eq!(a.log.offsets(&partition(0)), [0; 0]);
     forget_that_it_was_missing(&a);
 }
 
@@ -136,7 +136,7 @@ async fn patterns_new_match_is_read_from_when_it_was_last_missing(protocol: Prot
     scene.cluster.create_topic(OTHER, 1);
     write(&scene, &other(), 3);
     assert_eq!(read_of(&scene, &mut a, &other()).await, [0, 1, 2, 3]);
-    assert_eq!(a.log.offsets(&partition(0)), []);
+    assert_eq!(a.log.offsets(&partition(0)), [0; 0]);
 }
 
 /// A topic with five records of yesterday, which the consumer may not see.

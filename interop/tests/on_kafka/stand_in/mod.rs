@@ -77,6 +77,8 @@ struct World {
     names: Names,
     /// The end of each log, by topic.
     ends: Mutex<BTreeMap<String, Vec<i64>>>,
+    /// Also of topics that were deleted since.
+    topic_names: Mutex<BTreeMap<TopicId, String>>,
     logs_changed: watch::Sender<()>,
     requests: Mutex<BTreeMap<ApiKey, usize>>,
     /// Those that the broker accepted, by group.
@@ -137,7 +139,7 @@ impl Cluster {
     pub(crate) fn new() -> Self {
         let world = World::default();
         // A consumer may use these before the test does.
-        for name in [GROUP, TOPIC, "refunds"] {
+        for name in [GROUP, TOPIC, "refunds", "orders-eu"] {
             world.names.alias(name);
         }
         Self(Arc::new(world))
@@ -172,7 +174,9 @@ impl Cluster {
             allow_auto_topic_creation: false,
             ..Default::default()
         };
-        relay::ask(&request).topics[0].topic_id
+        let id = relay::ask(&request).topics[0].topic_id;
+        self.0.topic_names.lock().unwrap().insert(id, name.into());
+        id
     }
 
     pub(crate) fn delete_topic(&self, name: &str) {

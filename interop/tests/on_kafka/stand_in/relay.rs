@@ -206,14 +206,18 @@ impl Relay {
     ) {
         let group = Group::new(self.world.clone(), &request.group_id);
         for topic in request.topics {
-            let answers = response.topics.iter().filter(|it| it.name == topic.name);
+            // Each version has either the name or the id, and leaves the other empty.
+            let answers = (response.topics.iter())
+                .filter(|it| it.name == topic.name && it.topic_id == topic.topic_id);
+            let name = self.world.topic_names.lock().unwrap().get(&topic.topic_id).cloned();
+            let name = name.unwrap_or_else(|| topic.name.clone());
             let accepted = answers.flat_map(|it| &it.partitions).filter(|it| it.error_code.is_ok());
             let accepted = Vec::from_iter(accepted.map(|it| it.partition_index));
             for sent in
                 topic.partitions.into_iter().filter(|it| accepted.contains(&it.partition_index))
             {
                 group.note(Commit {
-                    partition: TopicPartition::new(&*topic.name, sent.partition_index),
+                    partition: TopicPartition::new(&*name, sent.partition_index),
                     offset: sent.committed_offset,
                     leader_epoch: sent.committed_leader_epoch,
                     metadata: sent.committed_metadata.unwrap_or_default(),
