@@ -20,6 +20,7 @@ const EXCEPTIONS: &[&str] = &[
     // The stand-in adds time to each round of a rebalance.
     "groups::classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
     // The broker matches the pattern, and knows the topics only by their aliases.
+    "commits::expiry::writing_again_does_not_stop_a_processor_whose_pattern_loses_a_topic::next_gen",
     "commits::starts::start_of_a_patterns_new_match_is_committed::next_gen",
     "topics::new_partitions::latest_is_obeyed_in_a_patterns_new_match::next_gen",
     "topics::new_partitions::new_pattern_starts_at_the_end::next_gen",

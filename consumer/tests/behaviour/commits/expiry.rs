@@ -1,6 +1,6 @@
 //! Brokers forget offsets that are not written, so those of quiet partitions are written again.
 
-use ottla_consumer::{CommitOffset, Consumer, ConsumerConfig};
+use ottla_consumer::{CommitOffset, Consumer, ConsumerConfig, Processor};
 use ottla_testkit::{
     Cluster, ClusterBuilder,
     protocol::{ApiKey, messages::OffsetCommitRequest},
@@ -17,6 +17,7 @@ under_each_protocol! {
     writing_again_is_rare_and_takes_one_request,
     writing_again_keeps_the_applications_metadata,
     writing_again_keeps_finished_offsets_and_passes_no_unfinished_one,
+    writing_again_does_not_stop_a_processor_whose_pattern_loses_a_topic,
     nothing_is_written_again_with_auto_commit_off,
 }
 
@@ -135,6 +136,23 @@ async fn writing_again_keeps_finished_offsets_and_passes_no_unfinished_one(proto
     let commits = cluster.group(GROUP).commits();
     assert!(commits.len() > 1 && commits.iter().all(|it| it.offset == 3), "{commits:?}");
     assert_eq!(replayed(&cluster).await, [3, 6]);
+}
+
+async fn writing_again_does_not_stop_a_processor_whose_pattern_loses_a_topic(protocol: Protocol) {
+    let cluster = cluster(1, 10);
+    cluster.create_topic("orders-eu", 1);
+    let consumer = Consumer::connect(calm(&cluster, "a", protocol)).await.unwrap();
+    consumer.subscribe_pattern("orders.*").unwrap();
+    let handle = consumer.handle();
+    let shutdown = async {
+        sleep(secs(10)).await;
+        // No fetch tells of the deletion, so a commit is the first to meet it.
+        handle.pause(handle.assignment()).unwrap();
+        sleep(secs(10)).await;
+        cluster.delete_topic("orders-eu");
+        sleep(secs(150)).await;
+    };
+    Processor::new(|_, _| async { Ok(()) }).run(consumer, shutdown).await.unwrap();
 }
 
 async fn nothing_is_written_again_with_auto_commit_off(protocol: Protocol) {

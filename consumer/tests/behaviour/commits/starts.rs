@@ -1,6 +1,7 @@
 //! A start that the next owner would not choose again is committed at once, and no other is.
 
-use ottla_consumer::{Consumer, ConsumerConfig, OffsetReset, TopicPartition};
+use ottla_consumer::{Consumer, ConsumerConfig, ErrorCode, OffsetReset, TopicPartition};
+use ottla_testkit::protocol::messages::OffsetCommitRequest;
 
 use crate::support::{recorder::*, *};
 
@@ -11,6 +12,7 @@ under_each_protocol! {
     start_of_a_patterns_new_match_is_committed,
     jump_to_the_end_from_a_commit_that_retention_passed_is_committed,
     return_from_a_commit_beyond_the_end_is_committed,
+    member_that_could_not_commit_its_start_returns_to_it,
     start_is_not_committed_with_auto_commit_off,
     start_under_earliest_is_not_committed,
     seeks_are_not_committed,
@@ -108,6 +110,19 @@ async fn return_from_a_commit_beyond_the_end_is_committed(protocol: Protocol) {
     let _a = settled(&scene, scene.config("a")).await;
     let stored = scene.committed(&partition(0));
     assert!(matches!(stored, Some(0..=10)), "{stored:?}");
+}
+
+async fn member_that_could_not_commit_its_start_returns_to_it(protocol: Protocol) {
+    let scene = Scene::new(protocol, 1);
+    let refusals = scene.cluster.on::<OffsetCommitRequest>().always();
+    let refusals = refusals.fail(ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    let mut a = settled(&scene, unhurried(&scene, "a")).await;
+    assert!(scene.group.evict(&a.member_id()));
+    tokio::time::sleep(secs(5)).await;
+    refusals.remove();
+    scene.append(5);
+    poll_for([&mut a], 10).await;
+    assert_eq!(a.log.offsets(&partition(0)), Vec::from_iter(10..15));
 }
 
 async fn start_is_not_committed_with_auto_commit_off(protocol: Protocol) {

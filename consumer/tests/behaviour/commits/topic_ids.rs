@@ -44,6 +44,7 @@ wherever_topics_have_ids! {
     commit_stores_no_old_offset,
     commit_of_given_offsets_stores_no_old_offset,
     close_stores_no_old_offset,
+    close_leaves_a_start_for_a_successor_that_never_knew_the_old_topic,
     unchanged_offset_is_not_written_to_the_new_topic,
     paused_partition_of_a_topic_that_stays_is_committed,
 }
@@ -52,6 +53,7 @@ under_each_protocol! {
     commit_in_flight_is_not_stored_for_the_new_topic,
     commit_by_id_asks_for_no_metadata,
     commit_by_name_of_a_partition_that_is_fetched_asks_for_no_metadata,
+    commit_by_name_does_not_rely_on_a_fetch_that_was_only_just_sent,
     commit_by_name_fails_if_the_id_cannot_be_confirmed,
 }
 
@@ -164,6 +166,25 @@ async fn close_stores_no_old_offset(cluster: Cluster, protocol: Protocol) {
     assert_eq!(read(&mut successor, 1).await, each(1, 0..15));
 }
 
+/// A rolling restart, with no reset policy. Only the old process can know that the topic is new.
+async fn close_leaves_a_start_for_a_successor_that_never_knew_the_old_topic(
+    cluster: Cluster,
+    protocol: Protocol,
+) {
+    cluster.create_topic(TOPIC, 1);
+    let mut consumer = member(config_without_policy(&cluster, "a", protocol)).await;
+    idle_tracked(&mut consumer, secs(2)).await;
+    append(&cluster, 10);
+    let mut acks = track(&mut consumer, 10).await;
+    consumer.pause([partition(0)]).unwrap();
+    idle_tracked(&mut consumer, secs(1)).await;
+    recreate(&cluster);
+    finish_except(&mut acks, &[]);
+    let outcome = consumer.close().await;
+    assert!(matches!(outcome, Ok(()) | Err(Error::Commit { .. })), "{outcome:?}");
+    assert_eq!(committed(&cluster), Some(0));
+}
+
 async fn unchanged_offset_is_not_written_to_the_new_topic(cluster: Cluster, protocol: Protocol) {
     let (mut consumer, mut acks) = holder(&cluster, protocol, 5).await;
     finish_except(&mut acks, &[]);
@@ -227,6 +248,19 @@ async fn commit_by_name_of_a_partition_that_is_fetched_asks_for_no_metadata(prot
     let (mut consumer, acks) = holder(&cluster, protocol, 3000).await;
     consumer.resume([partition(0)]).unwrap();
     assert_eq!(metadata_requests(&cluster, &mut consumer, acks).await, 0);
+}
+
+async fn commit_by_name_does_not_rely_on_a_fetch_that_was_only_just_sent(protocol: Protocol) {
+    let cluster = commits_by_name();
+    let (mut consumer, mut acks) = holder(&cluster, protocol, 3000).await;
+    finish_except(&mut acks, &[]);
+    recreate(&cluster);
+    cluster.on::<FetchRequest>().always().delay_reply(100 * MILLISECOND);
+    consumer.resume([partition(0)]).unwrap();
+    sleep(10 * MILLISECOND).await;
+    let outcome = consumer.commit().await;
+    assert_nothing_passed(&cluster);
+    assert!(matches!(outcome, Err(Error::Commit { .. })), "{outcome:?}");
 }
 
 async fn commit_by_name_fails_if_the_id_cannot_be_confirmed(protocol: Protocol) {

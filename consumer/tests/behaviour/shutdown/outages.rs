@@ -112,6 +112,32 @@ async fn close_names_partitions_that_were_assigned_by_hand() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn unsubscribe_names_partitions_that_were_assigned_by_hand() {
+    let cluster = cluster(1, 100);
+    let mut consumer = reader(config_with(&cluster, &[]), 1).await;
+    let mut acks = limited(track(&mut consumer, 100)).await;
+    Outage::Refusing.begin(&cluster);
+    finish_except(&mut acks, &[]);
+    let error = limited(consumer.unsubscribe()).await.unwrap_err();
+    assert!(error.to_string().contains("orders-0"), "{error}");
+}
+
+/// `poll` has reported that commit, but a processor goes on after it.
+#[tokio::test(start_paused = true)]
+async fn close_names_partitions_that_an_unfinished_rebalance_took_without_their_commit() {
+    let cluster = cluster(1, 100);
+    let config = config(&cluster, "a", Protocol::Eager).max_poll_interval(secs(60));
+    let mut consumer = member(config).await;
+    let mut acks = limited(track(&mut consumer, 100)).await;
+    Outage::Refusing.begin(&cluster);
+    finish_except(&mut acks, &[]);
+    consumer.request_rebalance().unwrap();
+    serve(&mut consumer, 50).await;
+    let outcome = limited(consumer.close()).await;
+    assert_eq!(named(&outcome), Some(vec![0]), "{outcome:?}");
+}
+
 async fn processor_names_the_partitions_whose_work_is_not_committed(protocol: Protocol) {
     for (outage, seconds) in outages() {
         let cluster = cluster(3, 100);
