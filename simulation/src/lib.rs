@@ -6,8 +6,10 @@
 mod checker;
 #[expect(missing_docs, reason = "an event's fields are described with the event")]
 mod history;
+mod verdict;
 
 pub use self::{
-    checker::{Breach, Violation, check},
+    checker::check,
     history::*,
+    verdict::{Breach, Violation},
 };

@@ -1,17 +1,21 @@
 //! The members of a run, as their operator sees them: started, steered, stopped and killed.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
 use fastrand::Rng;
-use ottla_consumer::{ConsumerHandle, TopicPartition};
+use ottla_consumer::{ConsumerHandle, GroupState, TopicPartition};
 use ottla_simulation::{Event, Member};
 use ottla_testkit::{Cluster, Release};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
+    dice::Dice,
     journal::Journal,
-    member::{self, Exit, Order, Persona},
-    plan::{Dice, Habits, Plan},
+    member::{self, Command, Commits, Exit, Habits, Persona, Subscription},
+    plan::Plan,
 };
 
 /// How many members may live at once.
@@ -20,25 +24,36 @@ const HOSTS: usize = 4;
 pub(crate) struct Life {
     pub(crate) persona: Persona,
     host: usize,
+    /// What it subscribes to at first, and again once the run is calm.
+    subscription: Subscription,
     /// It outlives the consumer, which must not keep anything open.
     handle: Arc<OnceLock<ConsumerHandle>>,
-    orders: mpsc::UnboundedSender<Order>,
+    commands: mpsc::UnboundedSender<Command>,
     task: JoinHandle<()>,
     ending: bool,
 }
 
 impl Life {
-    pub(crate) fn order(&mut self, order: Order) {
-        self.persona.journal.print(|| format!("member {} is told {order:?}", self.persona.member));
-        self.ending |= matches!(order, Order::Exit(_));
+    pub(crate) fn tell(&mut self, command: Command) {
+        self.persona
+            .journal
+            .print(|| format!("member {} is told {command:?}", self.persona.member));
+        self.ending |= matches!(command, Command::Exit(_));
         // It may have met a fatal error.
-        let _ = self.orders.send(order);
+        let _ = self.commands.send(command);
     }
 
     pub(crate) fn crash(&mut self) {
         self.ending = true;
         self.task.abort();
         self.persona.journal.write(Event::Abandoned { member: self.persona.member });
+    }
+
+    /// Undoes every command and every pause.
+    pub(crate) fn calm_down(&mut self) {
+        self.tell(Command::Subscribe(self.subscription));
+        let Some(handle) = self.handle() else { return };
+        handle.paused().iter().for_each(|name| self.persona.set_paused(handle, name, false));
     }
 
     pub(crate) fn handle(&self) -> Option<&ConsumerHandle> {
@@ -82,14 +97,27 @@ impl Group {
             rough: plan.rough,
             may_be_fenced: instance.is_some() && (plan.rough || on_host().next().is_some()),
             journal: self.journal.clone(),
+            memory: Arc::default(),
+        };
+        let subscription = match persona.habits.by_pattern {
+            true => Subscription::Pattern,
+            false => Subscription::Topics(plan.topics),
         };
         let config = plan.config(&self.cluster, member, instance, &persona.habits, rng);
         self.journal.print(|| format!("member {member} has {:?} and {config:?}", persona.habits));
-        let (handle, (orders, inbox)) = (Arc::default(), mpsc::unbounded_channel());
+        let (handle, (commands, inbox)) = (Arc::default(), mpsc::unbounded_channel());
         let slot = Arc::clone(&handle);
-        let life = member::live(persona.clone(), config, plan.topics, rng.fork(), slot, inbox);
+        let life = member::live(persona.clone(), config, subscription, rng.fork(), slot, inbox);
         let task = tokio::spawn(life);
-        self.lives.push(Life { persona, host, handle, orders, task, ending: false });
+        self.lives.push(Life {
+            persona,
+            host,
+            subscription,
+            handle,
+            commands,
+            task,
+            ending: false,
+        });
     }
 
     pub(crate) fn living(&mut self) -> impl Iterator<Item = &mut Life> {
@@ -99,6 +127,24 @@ impl Group {
     pub(crate) fn pick(&mut self, rng: &mut Rng) -> Option<&mut Life> {
         let count = self.living().count() as u32;
         self.living().nth(rng.u32(..count.max(1)) as usize)
+    }
+
+    pub(crate) fn auto_committers(&self) -> BTreeSet<Member> {
+        let personas = self.lives.iter().map(|life| &life.persona);
+        personas.filter(|it| it.habits.commits == Commits::Auto).map(|it| it.member).collect()
+    }
+
+    /// Whether every member is in the group or has gone, so that no commit from outside is to come.
+    pub(crate) fn is_settled(&self) -> bool {
+        let is_member = |handle: &ConsumerHandle| handle.stats().group_state == GroupState::Stable;
+        let mut running = self.lives.iter().filter(|life| !life.task.is_finished());
+        running.all(|life| !life.ending && life.handle().is_some_and(is_member))
+    }
+
+    /// In how many partitions the living know where the log ends.
+    pub(crate) fn known_ends(&mut self) -> usize {
+        let all = self.living().filter_map(|life| Some(life.handle()?.stats().partitions));
+        all.flatten().filter(|(_, partition)| partition.end_offset.is_some()).count()
     }
 
     /// What members still count as buffered or unfinished, whether they live or not.
@@ -116,7 +162,7 @@ impl Group {
     }
 
     pub(crate) async fn close(&mut self) {
-        self.living().for_each(|life| life.order(Order::Exit(Exit::CommitAndClose)));
+        self.living().for_each(|life| life.tell(Command::Exit(Exit::CommitAndClose)));
         for life in &mut self.lives {
             if let Some(panic) = (&mut life.task).await.err().and_then(|e| e.try_into_panic().ok())
             {

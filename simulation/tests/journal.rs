@@ -7,23 +7,60 @@ use std::{
 };
 
 use ottla_consumer::TopicPartition;
-use ottla_simulation::{Event, Member, Partition};
+use ottla_simulation::{Event, Member, Partition, Topic};
 use tokio::time::Instant;
 
 use crate::plan::TOPICS;
 
-/// Partition 2 of the second topic is 102.
-pub(crate) fn number(name: &TopicPartition) -> Partition {
-    let topic = TOPICS.iter().position(|topic| *topic == name.topic()).expect("a known topic");
-    topic as Partition * 100 + name.partition().unsigned_abs()
+pub(crate) fn topic_number(name: &str) -> Topic {
+    TOPICS.iter().position(|topic| *topic == name).expect("a known topic") as Topic
 }
 
+/// Partition 2 of the second topic is 102.
+pub(crate) fn number(name: &TopicPartition) -> Partition {
+    topic_number(name.topic()) * 100 + name.partition().unsigned_abs()
+}
+
+/// The events, and what follows from them that the run itself must know.
 #[derive(Default)]
 struct Pages {
     events: Vec<(Duration, Event)>,
-    finished: BTreeSet<u64>,
     owners: BTreeSet<(Member, Partition)>,
+    informed: BTreeSet<(Member, Topic)>,
+    committed: BTreeSet<Partition>,
+    /// Those in which an offset has named more than one record.
+    rewritten: BTreeSet<Partition>,
+    seeks: u32,
+    topic_was_missing: bool,
     calm: bool,
+}
+
+impl Pages {
+    /// Returns whether the event is news.
+    fn apply(&mut self, event: &Event) -> bool {
+        match *event {
+            Event::Subscribed { member } => self.informed.retain(|(who, _)| *who != member),
+            Event::Informed { member, topic } => return self.informed.insert((member, topic)),
+            Event::Assigned { member, partition } | Event::AssignedByHand { member, partition } => {
+                self.owners.insert((member, partition));
+            }
+            Event::AssignFailed { member, partition }
+            | Event::Unassigned { member, partition, .. } => {
+                self.owners.remove(&(member, partition));
+            }
+            Event::Sought { .. } => self.seeks += 1,
+            Event::Committed { partition, .. } => _ = self.committed.insert(partition),
+            Event::Expired { partition } => return self.committed.remove(&partition),
+            Event::Truncated { partition, .. } => _ = self.rewritten.insert(partition),
+            Event::Deleted { partition } => {
+                self.committed.remove(&partition);
+                self.rewritten.insert(partition);
+            }
+            Event::Calm => self.calm = true,
+            _ => {}
+        }
+        true
+    }
 }
 
 #[derive(Clone)]
@@ -48,18 +85,11 @@ impl Journal {
     }
 
     pub(crate) fn write(&self, event: Event) {
-        self.print(|| format!("{event:?}"));
         let mut pages = self.pages();
-        match event {
-            Event::Assigned { member, partition } => _ = pages.owners.insert((member, partition)),
-            Event::AssignFailed { member, partition }
-            | Event::Unassigned { member, partition, .. } => {
-                pages.owners.remove(&(member, partition));
-            }
-            Event::Calm => pages.calm = true,
-            _ => {}
+        if pages.apply(&event) {
+            self.print(|| format!("{event:?}"));
+            pages.events.push((self.now(), event));
         }
-        pages.events.push((self.now(), event));
     }
 
     pub(crate) fn print(&self, line: impl FnOnce() -> String) {
@@ -76,12 +106,21 @@ impl Journal {
         self.pages().owners.contains(&(member, number(name)))
     }
 
-    pub(crate) fn mark_finished(&self, id: u64) {
-        self.pages().finished.insert(id);
+    pub(crate) fn is_rewritten(&self, name: &TopicPartition) -> bool {
+        self.pages().rewritten.contains(&number(name))
     }
 
-    pub(crate) fn is_finished(&self, id: u64) -> bool {
-        self.pages().finished.contains(&id)
+    /// How many seeks all members have made.
+    pub(crate) fn seeks(&self) -> u32 {
+        self.pages().seeks
+    }
+
+    pub(crate) fn note_missing_topic(&self) {
+        self.pages().topic_was_missing = true;
+    }
+
+    pub(crate) fn topic_was_missing(&self) -> bool {
+        self.pages().topic_was_missing
     }
 
     pub(crate) fn take_events(&self) -> Vec<(Duration, Event)> {

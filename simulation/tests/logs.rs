@@ -3,27 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use ottla_consumer::TopicPartition;
 use ottla_simulation::{Event, Log, Written};
 use ottla_testkit::{Batch, Cluster, Compression, Group, Partition, Record, TransactionalProducer};
 
 use crate::{
-    journal::{Journal, number},
-    plan::{Dice, GROUP, Plan},
+    dice::Dice,
+    journal::{Journal, number, topic_number},
+    plan::{GROUP, Plan},
 };
 
 const CODECS: &[Compression] = &[Compression::None, Compression::Lz4];
 
-/// A record's value is its id.
+/// A consumer that starts at a time reads the real clock, which the paused one has no bearing on.
+/// So records of the run are later than any such time, and those from before it are earlier.
+const DURING_THE_RUN: i64 = 1 << 43;
+
+/// A record's value starts with its id.
 pub(crate) fn id_of(value: Option<&[u8]>) -> u64 {
-    value.and_then(|value| value.try_into().ok()).map_or(u64::MAX, u64::from_be_bytes)
+    value.and_then(<[u8]>::first_chunk).map_or(u64::MAX, |id| u64::from_be_bytes(*id))
 }
 
 struct Tracked {
     partition: Partition,
-    records: Vec<Written>,
+    /// Its `end` is set when the log is deleted, or the run is over.
+    truth: Log,
     /// Where batches start.
     bases: BTreeSet<i64>,
-    /// The highest end that a truncation has cut off.
+    /// The highest end that a truncation or a deletion has cut off.
     former_end: i64,
 }
 
@@ -32,7 +39,10 @@ pub(crate) struct Logs {
     group: Group,
     journal: Journal,
     plan: Plan,
+    /// Every log that there has been, and the indexes of those that are not deleted.
     logs: Vec<Tracked>,
+    present: Vec<usize>,
+    has_begun: bool,
     /// Each with the log and the index of every record in its open transaction.
     producers: [(TransactionalProducer, Vec<(usize, usize)>); 2],
     last_id: u64,
@@ -46,50 +56,102 @@ impl Logs {
             journal: journal.clone(),
             plan,
             logs: Vec::new(),
+            present: Vec::new(),
+            has_begun: false,
             producers: [(); 2].map(|()| (cluster.transactional_producer(), Vec::new())),
             last_id: 0,
         };
         for topic in plan.topics {
-            cluster.create_topic(topic, rng.i32(1..=4 / plan.topics.len() as i32));
-            cluster.partitions(topic).into_iter().for_each(|partition| logs.track(partition));
+            match rng.one_in(12) {
+                true => journal.note_missing_topic(),
+                false => logs.create_topic(topic, rng),
+            }
         }
-        (0..rng.u32(..8)).for_each(|_| logs.produce(rng));
+        (0..rng.u32(..if plan.backlog { 30 } else { 8 })).for_each(|_| logs.produce(rng));
+        for Tracked { partition, truth, .. } in &mut logs.logs {
+            truth.first_end = partition.last_stable_offset();
+            if plan.has_commits {
+                let name = partition.topic_partition();
+                logs.group.set_committed(name.topic(), name.partition(), 0);
+                let partition = number(name);
+                journal.write(Event::Committed { member: None, partition, offset: 0, epoch: None });
+            }
+        }
+        logs.has_begun = true;
         logs
     }
 
-    fn track(&mut self, partition: Partition) {
-        if self.plan.default_reset {
-            self.group.set_committed(
-                partition.topic_partition().topic(),
-                partition.topic_partition().partition(),
-                0,
-            );
-        }
-        let (records, bases) = Default::default();
-        self.logs.push(Tracked { partition, records, bases, former_end: 0 });
+    fn create_topic(&mut self, topic: &str, rng: &mut Rng) {
+        self.cluster.create_topic(topic, rng.i32(1..=4 / self.plan.topics.len() as i32));
+        self.cluster.partitions(topic).into_iter().for_each(|partition| self.track(partition));
     }
 
-    fn any(&self, rng: &mut Rng) -> usize {
-        rng.u32(..self.logs.len() as u32) as usize
+    fn track(&mut self, partition: Partition) {
+        let name = partition.topic_partition();
+        if self.has_begun {
+            self.journal.write(Event::Created { partition: number(name) });
+        }
+        let earlier = self.logs.iter().rfind(|log| log.partition.topic_partition() == name);
+        let former_end = earlier.map_or(0, |log| log.former_end.max(log.truth.end));
+        let truth = Log { topic: topic_number(name.topic()), ..Log::default() };
+        self.present.push(self.logs.len());
+        self.logs.push(Tracked { partition, truth, bases: BTreeSet::new(), former_end });
+    }
+
+    /// Creates the topics that do not exist, and writes to some logs before anyone can notice.
+    pub(crate) fn create_topics(&mut self, rng: &mut Rng) {
+        for topic in self.plan.topics {
+            if self.cluster.topic_id(topic).is_none() {
+                self.create_topic(topic, rng);
+                (0..rng.u32(..8)).for_each(|_| self.produce(rng));
+            }
+        }
+    }
+
+    pub(crate) fn delete_topic(&mut self, topic: &str) {
+        self.journal.note_missing_topic();
+        let of_topic = |log: &Tracked| log.partition.topic_partition().topic() == topic;
+        let gone: Vec<_> = self.present.extract_if(.., |at| of_topic(&self.logs[*at])).collect();
+        for index in gone {
+            let Tracked { partition, truth, .. } = &mut self.logs[index];
+            truth.end = partition.end_offset();
+            for record in &mut truth.records {
+                record.removed.get_or_insert(self.journal.now());
+            }
+            self.journal.write(Event::Deleted { partition: number(partition.topic_partition()) });
+        }
+        self.cluster.delete_topic(topic);
+    }
+
+    pub(crate) fn add_partition(&mut self, topic: &str, rng: &mut Rng) {
+        self.cluster.add_partitions(topic, 1);
+        self.track(self.cluster.partitions(topic).pop().unwrap());
+        if rng.bool() {
+            self.append(self.logs.len() - 1, rng.u64(1..=5), None, rng);
+        }
+    }
+
+    fn any(&self, rng: &mut Rng) -> Option<usize> {
+        (!self.present.is_empty()).then(|| rng.pick(&self.present))
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        self.logs.iter().map(|log| &log.partition)
+        self.present.iter().map(|&index| &self.logs[index].partition)
     }
 
-    pub(crate) fn pick(&self, rng: &mut Rng) -> Partition {
-        self.logs[self.any(rng)].partition.clone()
+    pub(crate) fn find(&self, name: &TopicPartition) -> Option<&Partition> {
+        self.partitions().find(|partition| partition.topic_partition() == name)
     }
 
-    pub(crate) fn add_partition(&mut self, rng: &mut Rng) {
-        let topic = rng.pick(self.plan.topics);
-        self.cluster.add_partitions(topic, 1);
-        self.track(self.cluster.partitions(topic).pop().unwrap());
+    pub(crate) fn pick(&self, rng: &mut Rng) -> Option<Partition> {
+        Some(self.logs[self.any(rng)?].partition.clone())
     }
 
     /// Writes a batch, in a transaction or not, or ends a transaction.
     pub(crate) fn produce(&mut self, rng: &mut Rng) {
-        let (log, count, producer) = (self.any(rng), rng.u64(1..=5), usize::from(rng.bool()));
+        let Some(log) = self.any(rng) else { return };
+        let count = rng.u64(1..=if self.plan.backlog { 12 } else { 5 });
+        let producer = usize::from(rng.bool());
         match rng.u32(..6) {
             0 => self.append(log, count, Some(producer), rng),
             1 | 2 if !self.producers[producer].1.is_empty() => self.end(producer, rng.bool()),
@@ -98,14 +160,19 @@ impl Logs {
     }
 
     fn append(&mut self, index: usize, count: u64, producer: Option<usize>, rng: &mut Rng) {
-        let ids = self.last_id + 1..=self.last_id + count;
+        let keyed: Vec<_> = (1..=count).map(|n| (self.last_id + n, rng.u8(..12))).collect();
         self.last_id += count;
-        let records = ids.clone().map(|id| Record::from(([rng.u8(..12)], id.to_be_bytes())));
+        let padding = if self.plan.backlog { rng.pick(&[0, 60, 300]) } else { 0 };
+        let records = keyed.iter().map(|(id, key)| {
+            let record =
+                Record::from(([*key], [&id.to_be_bytes()[..], &vec![0; padding]].concat()));
+            if self.has_begun { record.with_timestamp(DURING_THE_RUN) } else { record }
+        });
         let batch = Batch::new(records).with_compression(rng.pick(CODECS));
         let log = &mut self.logs[index];
         let offsets = match producer.map(|producer| &mut self.producers[producer]) {
             Some((producer, open)) => {
-                open.extend((log.records.len()..).take(count as usize).map(|at| (index, at)));
+                open.extend((log.truth.records.len()..).take(count as usize).map(|at| (index, at)));
                 producer.append(&log.partition, batch)
             }
             None => log.partition.append(batch),
@@ -115,15 +182,16 @@ impl Logs {
         let epoch = log.partition.leader_epoch();
         let readable =
             (producer.is_none() || !self.plan.read_committed).then(|| self.journal.now());
-        let written = |(offset, id)| Written { offset, id, epoch, readable, removed: None };
-        log.records.extend(offsets.zip(ids).map(written));
+        let written =
+            |(offset, (id, key))| Written { offset, id, key, epoch, readable, removed: None };
+        log.truth.records.extend(offsets.zip(keyed).map(written));
     }
 
     fn end(&mut self, producer: usize, commit: bool) {
         self.journal.print(|| format!("producer {producer} commits: {commit}"));
         let (producer, open) = &mut self.producers[producer];
         for (log, index) in open.drain(..).filter(|_| commit) {
-            self.logs[log].records[index].readable.get_or_insert(self.journal.now());
+            self.logs[log].truth.records[index].readable.get_or_insert(self.journal.now());
         }
         if commit { producer.commit() } else { producer.abort() }
     }
@@ -162,6 +230,7 @@ impl Logs {
             log.former_end = log.former_end.max(log.partition.end_offset());
             let offset = log.partition.truncate(base);
             log.bases.split_off(&offset);
+            log.truth.is_truncated = true;
             journal.write(Event::Truncated {
                 partition: number(log.partition.topic_partition()),
                 offset,
@@ -170,12 +239,12 @@ impl Logs {
     }
 
     fn shrink(&mut self, rng: &mut Rng, change: impl FnOnce(&mut Tracked, &mut Rng)) {
-        let index = self.any(rng);
+        let Some(index) = self.any(rng) else { return };
         let log = &mut self.logs[index];
         change(log, rng);
         let left = log.partition.all_records();
         let ids: BTreeSet<_> = left.iter().map(|(_, record)| id_of(record.value())).collect();
-        for record in log.records.iter_mut().filter(|record| !ids.contains(&record.id)) {
+        for record in log.truth.records.iter_mut().filter(|record| !ids.contains(&record.id)) {
             record.removed.get_or_insert(self.journal.now());
         }
         self.journal.print(|| {
@@ -184,19 +253,16 @@ impl Logs {
         });
     }
 
-    /// Ends every log with a record above any offset that it ever had, and gives their ids.
+    /// Ends every log with a record above any offset that it ever had.
     /// Some logs get a transaction's marker after that, which the commit must pass too.
-    pub(crate) fn conclude(&mut self, rng: &mut Rng) -> Vec<u64> {
+    pub(crate) fn conclude(&mut self, rng: &mut Rng) {
         self.end(1, rng.bool());
-        let mut ids = Vec::new();
-        for index in 0..self.logs.len() {
+        for index in self.present.clone() {
             let log = &self.logs[index];
             let missing = u64::try_from(log.former_end - log.partition.end_offset()).unwrap_or(0);
             self.append(index, missing + 1, rng.bool().then_some(0), rng);
-            ids.push(self.last_id);
         }
         self.end(0, true);
-        ids
     }
 
     pub(crate) fn are_committed(&self) -> bool {
@@ -206,10 +272,14 @@ impl Logs {
         })
     }
 
-    pub(crate) fn into_truth(self) -> BTreeMap<ottla_simulation::Partition, Log> {
-        let truth = |Tracked { partition, records, .. }| {
-            (number(partition.topic_partition()), Log { records, end: partition.end_offset() })
-        };
-        self.logs.into_iter().map(truth).collect()
+    pub(crate) fn into_truth(mut self) -> BTreeMap<ottla_simulation::Partition, Vec<Log>> {
+        for &index in &self.present {
+            self.logs[index].truth.end = self.logs[index].partition.end_offset();
+        }
+        let mut logs = BTreeMap::<_, Vec<_>>::new();
+        for Tracked { partition, truth, .. } in self.logs {
+            logs.entry(number(partition.topic_partition())).or_default().push(truth);
+        }
+        logs
     }
 }

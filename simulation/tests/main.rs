@@ -4,27 +4,29 @@
 //! OTTLA_SEEDS=100000 OTTLA_FIRST_SEED=0 cargo test --release -p ottla-simulation every_seed
 //! ```
 //!
-//! That uses every core, or `OTTLA_THREADS` of them. A failure names its seed, and
+//! That uses every core, or `OTTLA_THREADS` of them. It stops at 20 failures, or
+//! `OTTLA_FAILURES`. A failure names its seed, and
 //! `OTTLA_TRACE=1 OTTLA_SEEDS=1 OTTLA_FIRST_SEED=<seed>` replays it with every event, request and
 //! reply printed.
 //!
 //! With `-- --nocapture`, a run prints one digest of all its histories, which a change that only
 //! moves code leaves as it was. `OTTLA_DIGEST=1` adds each seed's own, to find the one that differs.
 
-mod callback;
+mod dice;
 mod faults;
 mod group;
 mod journal;
 mod logs;
 mod member;
 mod plan;
+mod planted;
 mod regressions;
 mod run;
 mod runner;
 mod wiretap;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     env,
     hash::{DefaultHasher, Hash, Hasher},
     mem::discriminant,
@@ -36,7 +38,7 @@ use std::{
     time::Duration,
 };
 
-use ottla_simulation::{Breach, Event, History, check};
+use ottla_simulation::check;
 
 use self::{run::simulate, runner::Runner};
 
@@ -55,7 +57,8 @@ fn every_seed_keeps_the_promise() {
     let digest_each = variable("OTTLA_DIGEST").is_some_and(|level| level > 0);
     let digest = Arc::new(AtomicU64::new(0));
     let sum = Arc::clone(&digest);
-    let runner = Runner { threads, patience: Duration::from_secs(60) };
+    let max_failures = variable("OTTLA_FAILURES").unwrap_or(20) as usize;
+    let runner = Runner { threads, max_failures, patience: Duration::from_secs(60) };
     let failures = runner.run(seeds.clone(), move |seed| {
         let (history, mut hasher) = (simulate(seed, trace), DefaultHasher::new());
         (seed, &history).hash(&mut hasher);
@@ -85,58 +88,27 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn a_few_seeds_meet_every_kind_of_event() {
-    let events = (0..40).flat_map(|seed| simulate(seed, false).events);
-    let kinds: HashSet<_> = events.map(|(_, event)| discriminant(&event)).collect();
-    assert_eq!(kinds.len(), 16);
+fn the_first_seeds_meet_every_kind_of_event_that_a_good_run_has() {
+    let mut kinds = HashSet::new();
+    let mut events = (0..2000).flat_map(|seed| simulate(seed, false).events);
+    assert!(events.any(|(_, event)| kinds.insert(discriminant(&event)) && kinds.len() == 26));
 }
 
 #[test]
 fn a_livelock_fails_with_its_seed() {
     let released = Arc::new(AtomicBool::new(false));
     let stop = Arc::clone(&released);
-    let failures =
-        Runner { threads: 1, patience: Duration::from_millis(50) }.run(7..8, move |_| {
+    let failures = Runner { threads: 1, max_failures: 1, patience: Duration::from_millis(50) }.run(
+        7..8,
+        move |_| {
             run::paused(async {
                 while !stop.load(Relaxed) {
                     tokio::task::yield_now().await;
                 }
                 Ok(())
             })
-        });
+        },
+    );
     released.store(true, Relaxed);
     assert!(failures[&7].starts_with("Livelock"), "{failures:?}");
-}
-
-/// What the checker says of good runs in which `damage` has been done to the events.
-fn verdicts(damage: impl Fn(&mut Vec<(Duration, Event)>)) -> BTreeSet<Breach> {
-    let verdict = |mut history: History| {
-        damage(&mut history.events);
-        check(&history).err().map(|violation| violation.breach)
-    };
-    (0..8).filter_map(|seed| verdict(simulate(seed, false))).collect()
-}
-
-#[test]
-fn the_checker_sees_a_commit_that_is_one_too_far() {
-    let found = verdicts(|events| {
-        for (_, event) in events {
-            if let Event::Committed { offset, .. } = event {
-                *offset += 1;
-            }
-        }
-    });
-    assert!(found.contains(&Breach::CommitPastUnfinished), "{found:?}");
-}
-
-#[test]
-fn the_checker_sees_a_missing_notice() {
-    let found = verdicts(|events| events.retain(|(_, e)| !matches!(e, Event::Unassigned { .. })));
-    assert_eq!(found, [Breach::Notices].into());
-}
-
-#[test]
-fn the_checker_sees_a_group_that_never_commits() {
-    let found = verdicts(|events| events.retain(|(_, e)| !matches!(e, Event::Committed { .. })));
-    assert_eq!(found, [Breach::Stalled].into());
 }

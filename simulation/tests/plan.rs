@@ -1,45 +1,25 @@
-//! What a seed decides before its run starts: the cluster, and each member's settings and habits.
+//! What a seed decides before its run starts: the cluster, and the members' settings.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use ottla_consumer::{ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset};
-use ottla_simulation::{Limits, Member};
+use ottla_simulation::{Limits, Member, Reset};
 use ottla_testkit::{Cluster, Release};
+
+use crate::{
+    dice::{Dice, ms},
+    member::{Commits, Habits},
+};
 
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const TOPICS: [&str; 2] = ["orders", "refunds"];
 pub(crate) const SESSION: Duration = ms(1000);
 pub(crate) const DRAIN: Duration = ms(300);
+/// The shortest `offsets.retention.minutes` that Kafka allows.
+pub(crate) const RETENTION: Duration = ms(60_000);
 const HEARTBEAT: Duration = ms(300);
 const RACKS: [&str; 3] = ["east", "west", "north"];
-
-pub(crate) const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-/// Random choices.
-pub(crate) trait Dice {
-    fn one_in(&mut self, times: u32) -> bool;
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T;
-    /// A time up to `most` milliseconds, with short ones likelier.
-    fn time(&mut self, most: u64) -> Duration;
-}
-
-impl Dice for Rng {
-    fn one_in(&mut self, times: u32) -> bool {
-        self.u32(..times) == 0
-    }
-
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.u32(..choices.len() as u32) as usize].clone()
-    }
-
-    fn time(&mut self, most: u64) -> Duration {
-        let most = self.pick(&[most / 20, most / 3, most, most]);
-        ms(self.u64(..=most))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
@@ -59,10 +39,15 @@ pub(crate) struct Plan {
     racks: bool,
     pub(crate) topics: &'static [&'static str],
     pub(crate) read_committed: bool,
-    /// Leaves `auto.offset.reset` unset, and starts from commits of zero.
-    pub(crate) default_reset: bool,
+    pub(crate) reset: Reset,
+    /// The topics that are there at first have commits of zero. Otherwise the group is new.
+    pub(crate) has_commits: bool,
+    /// Logs are long and records large, so that a slow reader stays behind.
+    pub(crate) backlog: bool,
+    /// At some point nothing is written for longer than offsets are kept.
+    pub(crate) lull: bool,
     /// Commits say what is finished beyond them, and no member's drops that.
-    ack_metadata: bool,
+    pub(crate) ack_metadata: bool,
     /// How long a request and its reply take at least.
     pub(crate) latency: Duration,
 }
@@ -70,20 +55,26 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(rng: &mut Rng) -> Self {
         use Release::{V2_1, V2_8, V3_9, V4_2, V4_4};
+        use Reset::{Earliest, Latest, Unset};
         let protocol = rng.pick(&[Protocol::Eager, Protocol::Cooperative, Protocol::NextGen]);
         let release = match protocol {
             Protocol::NextGen => rng.pick(&[V4_2, V4_4]),
             _ => rng.pick(&[V2_1, V2_8, V3_9, V4_4, V4_4, V4_4]),
         };
+        let rough = !rng.one_in(3);
+        let reset = rng.pick(&[Earliest, Earliest, Earliest, Unset, Unset, Unset, Unset, Latest]);
         Self {
             protocol,
-            rough: !rng.one_in(4),
+            rough,
             release,
             brokers: rng.pick(&[1, 2, 2, 3]),
             racks: rng.one_in(4),
             topics: rng.pick(&[&TOPICS[..1], &TOPICS[..]]),
             read_committed: !rng.one_in(6),
-            default_reset: rng.one_in(3),
+            reset,
+            has_commits: reset != Earliest && rng.bool(),
+            backlog: rng.one_in(8),
+            lull: !rough && rng.one_in(30),
             ack_metadata: !rng.one_in(3),
             latency: ms(rng.pick(&[0, 0, 1, 7])),
         }
@@ -94,6 +85,7 @@ impl Plan {
             .brokers(self.brokers)
             .release(self.release)
             .request_log_len(0)
+            .offsets_retention(RETENTION)
             .fetch_session_slots(rng.pick(&[1, 100, 100, 100]))
             .initial_rebalance_delay(ms(rng.pick(&[0, 0, 100])))
             .consumer_heartbeat_interval(HEARTBEAT)
@@ -109,7 +101,16 @@ impl Plan {
             // The last good reply may itself be nearly a session late.
             Protocol::Eager | Protocol::Cooperative => 2 * SESSION,
         };
-        Limits { overlap, recovery: ms(20_000) }
+        // What is in flight, a commit or the news of a deletion, is as slow as the faults make it.
+        let in_flight = ms(if self.rough { 6000 } else { 600 });
+        Limits {
+            overlap,
+            recovery: ms(20_000),
+            reset: self.reset,
+            stale_commit: (self.release < Release::V4_2).then_some(in_flight),
+            start_stored: (!self.rough).then_some(ms(250)),
+            commit_renewed: (!self.rough).then_some(RETENTION * 2 / 3),
+        }
     }
 
     /// `instance` makes the member static.
@@ -135,7 +136,7 @@ impl Plan {
             .random_seed(rng.u64(..1 << 31))
             .isolation_level(isolation)
             .enable_auto_commit(habits.commits == Commits::Auto)
-            .auto_commit_interval(ms(rng.pick(&[70, 300, 900])))
+            .auto_commit_interval(ms(rng.pick(&[70, 300, 900, 5000])))
             .commit_finished_offsets(self.ack_metadata || rng.bool())
             .max_poll_records(rng.pick(&[1, 3, 500]))
             .max_unacked_records(rng.pick(&[1, 4, 12, 10_000]))
@@ -152,12 +153,14 @@ impl Plan {
             .request_timeout(ms(700))
             .connection_setup_timeout(ms(600))
             .fault_report_interval(ms(1200))
-            .metadata_max_age(ms(rng.pick(&[900, 3000])))
+            .metadata_max_age(ms(rng.pick(&[900, 3000, 3000, 8000])))
             .retry_backoff(ms(50))
             .retry_backoff_max(ms(400))
             .reconnect_backoff_max(ms(400));
-        if !self.default_reset {
-            config = config.auto_offset_reset(OffsetReset::Earliest);
+        match self.reset {
+            Reset::Earliest => config = config.auto_offset_reset(OffsetReset::Earliest),
+            Reset::Latest => config = config.auto_offset_reset(OffsetReset::Latest),
+            Reset::Unset => {}
         }
         if let Some(instance) = instance {
             config = config.group_instance_id(format!("host{instance}"));
@@ -174,70 +177,5 @@ impl Plan {
         };
         config.set("partition.assignment.strategy", assignors).unwrap();
         config.session_timeout(SESSION).heartbeat_interval(HEARTBEAT)
-    }
-}
-
-/// A way to take records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Intake {
-    Poll,
-    Recv,
-    Tracked,
-    Stream,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Commits {
-    Auto,
-    /// `commit` and `commit_nowait`.
-    Manual,
-    /// `commit_offsets` after each poll, beside those.
-    Offsets,
-}
-
-/// How one application behaves. Its vices end when the run turns calm.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Habits {
-    pub(crate) intakes: &'static [Intake],
-    pub(crate) only_acks: bool,
-    pub(crate) commits: Commits,
-    /// Whether the next owner can be told of records that were finished out of order.
-    pub(crate) hands_over_gaps: bool,
-    pub(crate) cancels: bool,
-    pub(crate) drops_acks: bool,
-    pub(crate) callbacks_fail: bool,
-    /// The longest times that a record and a callback take, in milliseconds.
-    pub(crate) work: u64,
-    pub(crate) callback: u64,
-}
-
-impl Habits {
-    pub(crate) fn new(plan: &Plan, rng: &mut Rng) -> Self {
-        use Intake::{Poll, Recv, Stream, Tracked};
-        let intakes = rng.pick::<&[Intake]>(&[
-            &[Poll],
-            &[Recv],
-            &[Tracked],
-            &[Stream],
-            &[Tracked, Stream],
-            &[Poll, Recv, Tracked, Stream],
-        ]);
-        let commits = match rng.one_in(3) {
-            false => Commits::Auto,
-            true if intakes == [Poll] && !plan.ack_metadata => Commits::Offsets,
-            true => Commits::Manual,
-        };
-        let only_acks = intakes.iter().all(|intake| matches!(intake, Tracked | Stream));
-        Self {
-            intakes,
-            only_acks,
-            commits,
-            hands_over_gaps: only_acks && plan.ack_metadata && plan.release >= Release::V2_8,
-            cancels: rng.bool(),
-            drops_acks: rng.one_in(4),
-            callbacks_fail: rng.one_in(4),
-            work: rng.pick(&[0, 40, 250, 1500]),
-            callback: rng.pick(&[0, 0, 150, if plan.rough { 3000 } else { 300 }]),
-        }
     }
 }

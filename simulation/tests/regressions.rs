@@ -8,11 +8,7 @@ use ottla_consumer::{
 use ottla_testkit::{Cluster, Release, protocol::messages::OffsetCommitRequest};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    plan::{GROUP, ms},
-    run::paused,
-    runner::Runner,
-};
+use crate::{dice::ms, plan::GROUP, run::paused, runner::Runner};
 
 const TOPIC: &str = "orders";
 
@@ -22,14 +18,17 @@ fn scenario(test: impl AsyncFn(Cluster) + Clone + Send + 'static) {
 }
 
 fn scenario_on(release: Release, test: impl AsyncFn(Cluster) + Clone + Send + 'static) {
-    let failures = Runner { threads: 1, patience: Duration::from_secs(60) }.run(0..1, move |_| {
-        paused(async {
-            let cluster = Cluster::builder().brokers(2).release(release).start();
-            cluster.create_topic(TOPIC, 1);
-            cluster.partition(TOPIC, 0).append(["a", "b", "c"]);
-            timeout(ms(600_000), test(cluster)).await.map_err(|_| "the test hung".to_owned())
-        })
-    });
+    let failures = Runner { threads: 1, max_failures: 1, patience: Duration::from_secs(60) }.run(
+        0..1,
+        move |_| {
+            paused(async {
+                let cluster = Cluster::builder().brokers(2).release(release).start();
+                cluster.create_topic(TOPIC, 1);
+                cluster.partition(TOPIC, 0).append(["a", "b", "c"]);
+                timeout(ms(600_000), test(cluster)).await.map_err(|_| "the test hung".to_owned())
+            })
+        },
+    );
     assert!(failures.is_empty(), "{failures:?}");
 }
 

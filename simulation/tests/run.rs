@@ -10,10 +10,11 @@ use tokio::{
 };
 
 use crate::{
+    dice::{Dice, ms},
     faults::{World, repertoire},
+    group::Life,
     journal::Journal,
-    member::Order,
-    plan::{Dice, Plan, ms},
+    plan::{GROUP, Plan},
     wiretap::Wiretap,
 };
 
@@ -30,22 +31,25 @@ pub(crate) fn simulate(seed: u64, trace: bool) -> History {
         let (plan, journal) = (Plan::new(&mut rng), Journal::new(trace));
         journal.print(|| format!("seed {seed}: {plan:?}"));
         let cluster = plan.cluster(&mut rng);
-        let wiretap = Wiretap::install(&cluster, &journal, plan.latency);
+        let wiretap = Wiretap::install(&cluster, &journal, &plan);
         let mut world = World::new(cluster, journal.clone(), plan, rng);
         tokio::select! {
             biased;
             () = wiretap.storm() => panic!("requests come in a tight loop at {:?}", journal.now()),
-            ended = timeout(ms(120_000), play(&mut world)) => ended.expect("a member never closed"),
+            ended = timeout(ms(300_000), play(&mut world)) => ended.expect("a member never closed"),
         }
         journal.write(Event::Note(wiretap.digest()));
-        let logs = world.logs.into_truth();
-        History { events: journal.take_events(), logs, limits: plan.limits() }
+        let (auto_committers, logs) = (world.group.auto_committers(), world.logs.into_truth());
+        History { events: journal.take_events(), logs, auto_committers, limits: plan.limits() }
     })
 }
 
 async fn play(world: &mut World) {
     misbehave(world).await;
     recover(world).await;
+    if world.rng.one_in(8) && world.logs.are_committed() {
+        rebalance_in_quiet(world).await;
+    }
     // What a group that has stalled still holds is no leak.
     for (what, member, count) in world.group.counters().filter(|_| world.logs.are_committed()) {
         world.journal.write(Event::Leftover { what: format!("{what} of member {member}"), count });
@@ -66,9 +70,16 @@ async fn misbehave(world: &mut World) {
     let faults = repertoire(&world.plan, &mut world.rng);
     (0..world.rng.u32(1..4)).for_each(|_| world.group.join(&mut world.rng));
     let pace = world.rng.pick(&[60, 300, 300, 600]);
-    for _ in 0..world.rng.u32(10..45) {
+    let steps = world.rng.u32(10..45);
+    for step in 0..steps {
+        if world.plan.lull && step == steps / 2 {
+            world.lull().await;
+        }
         sleep(world.rng.time(pace)).await;
         world.repair(world.journal.now());
+        if world.rng.one_in(6) {
+            world.logs.create_topics(&mut world.rng);
+        }
         if !world.rng.one_in(3) {
             world.logs.produce(&mut world.rng);
         }
@@ -82,25 +93,38 @@ async fn misbehave(world: &mut World) {
 /// Waits until the last records are finished and committed, or it is too late for that.
 async fn recover(world: &mut World) {
     world.repair(Duration::MAX);
+    world.logs.create_topics(&mut world.rng);
     world.journal.write(Event::Calm);
     let deadline = world.journal.now() + world.plan.limits().recovery;
-    for life in world.group.living() {
-        life.order(Order::Subscribe(world.plan.topics));
-        life.order(Order::Resume);
-    }
+    world.group.living().for_each(Life::calm_down);
     // A commit that its sender has given up on may still arrive, and undo a later one.
     sleep(world.longest_delay + 2 * world.plan.latency).await;
-    let last_records = world.logs.conclude(&mut world.rng);
+    world.logs.conclude(&mut world.rng);
     while world.journal.now() <= deadline {
         if world.group.living().next().is_none() {
             world.group.join(&mut world.rng);
         }
         sleep(ms(100)).await;
-        if last_records.iter().all(|id| world.journal.is_finished(*id))
-            && world.logs.are_committed()
+        if world.logs.are_committed()
+            && world.group.is_settled()
             && world.group.counters().all(|(.., count)| count == 0)
         {
             return;
         }
     }
+}
+
+/// After a rebalance, owners must learn where their logs end though nothing is written to them.
+async fn rebalance_in_quiet(world: &mut World) {
+    world.cluster.group(GROUP).rebalance();
+    for _ in 0..10 {
+        sleep(ms(1000)).await;
+        if world.group.living().next().is_none() {
+            world.group.join(&mut world.rng);
+        }
+        if world.group.known_ends() >= world.logs.partitions().count() {
+            return;
+        }
+    }
+    world.journal.write(Event::Overdue("the end offset of a quiet partition".to_owned()));
 }

@@ -9,11 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// No more seeds are started once this many have failed.
-const MAX_FAILURES: usize = 20;
-
 pub(crate) struct Runner {
     pub(crate) threads: u64,
+    /// No more seeds are started once this many have failed.
+    pub(crate) max_failures: usize,
     /// A livelock stops the paused clock, so only the real one can tell.
     pub(crate) patience: Duration,
 }
@@ -25,8 +24,8 @@ struct Progress {
 }
 
 impl Progress {
-    fn start(&mut self) -> Option<u64> {
-        let seed = self.waiting.next().filter(|_| self.failures.len() < MAX_FAILURES)?;
+    fn start(&mut self, max_failures: usize) -> Option<u64> {
+        let seed = self.waiting.next().filter(|_| self.failures.len() < max_failures)?;
         self.running.insert(seed, Instant::now());
         Some(seed)
     }
@@ -47,11 +46,12 @@ impl Runner {
         let (running, failures) = Default::default();
         let progress = Arc::new(Mutex::new(Progress { waiting: seeds, running, failures }));
         let (working, all_ended) = mpsc::channel::<()>();
+        let max_failures = self.max_failures;
         for _ in 0..self.threads {
             let (progress, test, working) = (Arc::clone(&progress), test.clone(), working.clone());
             thread::spawn(move || {
                 let _working = working;
-                let next = || progress.lock().unwrap().start();
+                let next = || progress.lock().unwrap().start(max_failures);
                 while let Some(seed) = next() {
                     let outcome = catch_unwind(AssertUnwindSafe(|| test(seed)));
                     let outcome = outcome.unwrap_or_else(|panic| {

@@ -1,10 +1,9 @@
-//! Watches the requests of a run: for commits, for storms, and for the trace.
+//! Watches the requests of a run: for commits and what members are told, for storms, and for the trace.
 
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use ottla_consumer::TopicPartition;
@@ -15,7 +14,10 @@ use ottla_testkit::{
 };
 use tokio::sync::Notify;
 
-use crate::journal::{Journal, number};
+use crate::{
+    journal::{Journal, number, topic_number},
+    plan::{Plan, TOPICS},
+};
 
 /// No run needs this many requests within one second, with or without faults.
 const STORM: u32 = 3000;
@@ -26,8 +28,8 @@ struct Heard {
     total: u32,
     /// The present second of the run, and the requests in it.
     second: (u64, u32),
-    /// By member id.
-    committers: BTreeMap<String, Member>,
+    /// A hook that sees a reply gets only the body of its request, which its address identifies.
+    senders: BTreeMap<usize, Member>,
 }
 
 #[derive(Clone, Default)]
@@ -38,7 +40,7 @@ pub(crate) struct Wiretap {
 
 impl Wiretap {
     /// Hooks act in the order of their making, so these see a reply before any fault delays it.
-    pub(crate) fn install(cluster: &Cluster, journal: &Journal, latency: Duration) -> Self {
+    pub(crate) fn install(cluster: &Cluster, journal: &Journal, plan: &Plan) -> Self {
         let wiretap = Self::default();
         let (tap, clock) = (wiretap.clone(), journal.clone());
         let listen = move |request: &Received| {
@@ -49,6 +51,14 @@ impl Wiretap {
         let (tap, book) = (wiretap.clone(), journal.clone());
         let stored = move |request: &_, reply: &mut _| tap.note_commit(request, reply, &book);
         cluster.on::<OffsetCommitRequest>().always().rewrite(stored);
+        let book = journal.clone();
+        cluster.on::<OffsetFetchRequest>().always().rewrite(move |_, it| note_expiry(it, &book));
+        // Only where no reply is lost or spoilt does sending one mean that it is heard.
+        if !plan.rough {
+            let (tap, book) = (wiretap.clone(), journal.clone());
+            let inform = move |request: &_, _: &mut _| tap.note_metadata(request, &book);
+            cluster.on::<MetadataRequest>().always().rewrite(inform);
+        }
         if journal.trace {
             print_replies::<ConsumerGroupHeartbeatRequest>(cluster, journal);
             print_replies::<FetchRequest>(cluster, journal);
@@ -61,6 +71,7 @@ impl Wiretap {
             print_replies::<OffsetForLeaderEpochRequest>(cluster, journal);
             print_replies::<SyncGroupRequest>(cluster, journal);
         }
+        let latency = plan.latency;
         if !latency.is_zero() {
             cluster.on_any().always().delay(latency);
             cluster.on_any().always().delay_reply(latency);
@@ -78,9 +89,24 @@ impl Wiretap {
         if earlier == STORM {
             self.storm.notify_one();
         }
-        if let Some(commit) = request.body::<OffsetCommitRequest>() {
+        let commit = request.body::<OffsetCommitRequest>().map(address);
+        if let Some(body) = commit.or(request.body::<MetadataRequest>().map(address)) {
             let member = request.client_id.as_ref().and_then(|id| id.parse().ok());
-            heard.committers.insert(commit.member_id.clone(), member.expect("a member's number"));
+            heard.senders.insert(body, member.expect("a member's number"));
+        }
+    }
+
+    fn sender(&self, request: &impl Request) -> Member {
+        self.heard.lock().unwrap().senders.remove(&address(request)).expect("it was heard")
+    }
+
+    fn note_metadata(&self, request: &MetadataRequest, journal: &Journal) {
+        let member = self.sender(request);
+        for name in TOPICS {
+            let is_it = |topic: &MetadataRequestTopic| topic.name.as_deref() == Some(name);
+            if request.topics.as_ref().is_none_or(|topics| topics.iter().any(is_it)) {
+                journal.write(Event::Informed { member, topic: topic_number(name) });
+            }
         }
     }
 
@@ -90,7 +116,7 @@ impl Wiretap {
         reply: &OffsetCommitResponse,
         journal: &Journal,
     ) {
-        let member = self.heard.lock().unwrap().committers.get(&request.member_id).copied();
+        let member = Some(self.sender(request));
         for (topic, answers) in request.topics.iter().zip(&reply.topics) {
             let answered = topic.partitions.iter().zip(&answers.partitions);
             for (sent, _) in answered.filter(|(_, answer)| answer.error_code.is_ok()) {
@@ -112,6 +138,22 @@ impl Wiretap {
     pub(crate) fn digest(&self) -> String {
         let heard = self.heard.lock().unwrap();
         format!("{} requests with digest {:x}", heard.total, heard.digest.finish())
+    }
+}
+
+fn address(request: &impl Request) -> usize {
+    std::ptr::from_ref(request).addr()
+}
+
+/// The journal takes an expiry only of an offset that it knows to have been stored.
+fn note_expiry(reply: &OffsetFetchResponse, journal: &Journal) {
+    for topic in reply.groups.iter().flat_map(|group| &group.topics).chain(&reply.topics) {
+        let is_missing =
+            |it: &&OffsetFetchResponsePartition| it.error_code.is_ok() && it.committed_offset < 0;
+        for missing in topic.partitions.iter().filter(is_missing) {
+            let partition = number(&TopicPartition::new(&*topic.name, missing.partition_index));
+            journal.write(Event::Expired { partition });
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use ottla_interop::{Acknowledged, EventKind, Partition, Protocol, StoredCommit};
 use ottla_simulation::{Event, History, Limits, Log, Member, Written};
 
-/// Members never deliver side by side. Once faults stop, the groups have only the traffic's last
-/// records to read and their members to close.
-const LIMITS: Limits = Limits { overlap: Duration::ZERO, recovery: Duration::from_secs(60) };
+/// Once faults stop, the groups have only the traffic's last records to read and their members to
+/// close.
+const RECOVERY: Duration = Duration::from_secs(60);
 
 /// The time as members write it.
 pub(super) fn now() -> u64 {
@@ -98,15 +98,19 @@ pub(super) fn history(
     let record = |&offset: &i64| Written {
         offset,
         id: offset.unsigned_abs(),
+        key: 0,
         epoch: 0,
         readable: Some(Duration::ZERO),
         removed: None,
     };
     let logs = written.iter().map(|(partition, offsets)| {
         let end = offsets.last().map_or(0, |last| last + 1);
-        (number(partition), Log { records: offsets.iter().map(record).collect(), end })
+        let records = offsets.iter().map(record).collect();
+        (number(partition), vec![Log { records, end, ..Log::default() }])
     });
-    History { events, logs: logs.collect(), limits: LIMITS }
+    // Members never deliver side by side.
+    let limits = Limits { overlap: Duration::ZERO, recovery: RECOVERY, ..Limits::default() };
+    History { events, logs: logs.collect(), limits, ..History::default() }
 }
 
 #[test]

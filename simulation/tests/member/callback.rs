@@ -5,16 +5,11 @@ use ottla_consumer::{
     BoxError, ConsumerHandle, Partitions, Rebalance, RebalanceCallback, RebalanceEvent,
     RebalanceListener, RebalanceProtocol,
 };
-use ottla_simulation::Event;
+use ottla_simulation::{Event, Order};
 use tokio::time::{Duration, sleep};
 
-use crate::{
-    journal::number,
-    member::Persona,
-    plan::{Commits, DRAIN, Dice},
-};
-
-pub(crate) const PLANNED_FAILURE: &str = "a planned failure";
+use super::{Commits, Persona, persona::PLANNED_FAILURE};
+use crate::{dice::Dice, journal::number, plan::DRAIN};
 
 /// The consumer applies the assignment.
 pub(crate) struct Listener {
@@ -68,7 +63,10 @@ impl Listener {
 
     fn hand_over(&self, consumer: &ConsumerHandle, partitions: &Partitions, grace: Duration) {
         let gaps = self.persona.habits.hands_over_gaps;
-        if !self.persona.rough && !consumer.assignment_lost() {
+        // The history does not show the records that a processor's handlers have overtaken.
+        let is_known =
+            gaps || self.persona.habits.processor.is_none_or(|o| o == Order::ByPartition);
+        if is_known && !self.persona.rough && !consumer.assignment_lost() {
             let event = |member, partition| Event::HandedOver { member, partition, grace, gaps };
             self.write(partitions, event);
         }

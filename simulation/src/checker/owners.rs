@@ -1,0 +1,119 @@
+//! Who has had a partition, and when.
+
+use std::{collections::BTreeMap, ops::Range, time::Duration};
+
+use crate::{
+    history::Member,
+    verdict::{Breach, Verdict, Violation, broken},
+};
+
+/// From an assign callback to the notice that ends it.
+pub(super) struct Ownership {
+    member: Member,
+    by_hand: bool,
+    began: Duration,
+    ended: Option<Duration>,
+    last_delivery: Option<Duration>,
+    pub(super) paused: bool,
+    /// The index of the log that was last read, or else of the one that was there at first.
+    pub(super) log: usize,
+}
+
+impl Ownership {
+    pub(super) fn has_read(&self, log: usize) -> bool {
+        self.log == log && self.last_delivery.is_some()
+    }
+
+    pub(super) fn deliver(&mut self, log: usize, to_handler: bool, now: Duration) -> Verdict {
+        if self.paused && !to_handler {
+            return broken(Breach::Unowned, "the partition is paused");
+        }
+        // A handler may get to a record of the old topic that has waited for its key.
+        if log < self.log && !to_handler {
+            return broken(Breach::OutOfOrder, "the member has moved on to a later topic");
+        }
+        (self.log, self.last_delivery) = (log.max(self.log), Some(now));
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Owners {
+    all: Vec<Ownership>,
+    /// The index of each present owner's ownership.
+    present: BTreeMap<Member, usize>,
+}
+
+impl Owners {
+    pub(super) fn present(&self) -> impl Iterator<Item = (Member, bool)> {
+        self.present.iter().map(|(member, index)| (*member, self.all[*index].by_hand))
+    }
+
+    pub(super) fn has(&self, member: Member) -> bool {
+        self.present.contains_key(&member)
+    }
+
+    pub(super) fn of(&mut self, member: Member) -> Result<&mut Ownership, Violation> {
+        match self.present.get(&member) {
+            Some(&index) => Ok(&mut self.all[index]),
+            None => broken(Breach::Unowned, "the member does not own the partition"),
+        }
+    }
+
+    pub(super) fn assign(
+        &mut self,
+        member: Member,
+        by_hand: bool,
+        log: usize,
+        began: Duration,
+    ) -> Verdict {
+        if self.present.insert(member, self.all.len()).is_some() {
+            return broken(Breach::Notices, "the last assignment got no notice");
+        }
+        let (ended, last_delivery, paused) = Default::default();
+        self.all.push(Ownership { member, by_hand, began, ended, last_delivery, paused, log });
+        Ok(())
+    }
+
+    pub(super) fn unassign(&mut self, member: Member, now: Duration) -> Verdict {
+        self.abandon(member, now);
+        match self.present.remove(&member) {
+            Some(_) => Ok(()),
+            None => broken(Breach::Notices, "no assignment is owed this notice"),
+        }
+    }
+
+    /// The member does nothing more for the partition, though a notice may still come.
+    pub(super) fn abandon(&mut self, member: Member, now: Duration) {
+        if let Ok(ownership) = self.of(member) {
+            ownership.ended.get_or_insert(now);
+        }
+    }
+
+    /// The members that the group left it with for more than `time` on end, within `period`.
+    pub(super) fn held_for(
+        &self,
+        time: Duration,
+        period: Range<Duration>,
+    ) -> impl Iterator<Item = Member> {
+        let lasted = move |it: &&Ownership| {
+            !it.by_hand && it.ended.unwrap_or(period.end) > it.began.max(period.start) + time
+        };
+        self.all.iter().filter(lasted).map(|ownership| ownership.member)
+    }
+
+    pub(super) fn check_overlap(&self, allowed: Duration) -> Verdict {
+        let in_group: Vec<_> = self.all.iter().filter(|ownership| !ownership.by_hand).collect();
+        for (index, later) in in_group.iter().enumerate() {
+            for earlier in &in_group[..index] {
+                let until = earlier.last_delivery.min(later.last_delivery);
+                if let Some(until) = until.filter(|until| *until > later.began + allowed) {
+                    let (one, other, from) = (earlier.member, later.member, later.began);
+                    let detail = format!("members {one} and {other} from {from:?} to {until:?}");
+                    return broken(Breach::TwoOwners, detail);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! The parts of a run, and what each fault does to them.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ottla_testkit::{Broker, Cluster, protocol::ApiKey};
+use tokio::time::sleep;
+
+use super::{
+    Fault::{self, *},
+    requests,
+};
+use crate::{
+    dice::{Dice, ms},
+    group::Group,
+    journal::Journal,
+    logs::Logs,
+    member::{Command, Exit, Subscription},
+    plan::{GROUP, Plan, RETENTION, SESSION},
+};
+
+type Repair = Box<dyn FnOnce()>;
+
+pub(crate) struct World {
+    pub(crate) cluster: Cluster,
+    pub(crate) journal: Journal,
+    pub(crate) plan: Plan,
+    pub(crate) logs: Logs,
+    pub(crate) group: Group,
+    pub(crate) rng: Rng,
+    repairs: Vec<(Duration, Repair)>,
+    /// The longest that a request may be kept from being handled.
+    pub(crate) longest_delay: Duration,
+}
+
+impl World {
+    pub(crate) fn new(cluster: Cluster, journal: Journal, plan: Plan, mut rng: Rng) -> Self {
+        let logs = Logs::new(&cluster, &journal, plan, &mut rng);
+        let group = Group::new(&cluster, &journal, plan, &mut rng);
+        let (repairs, longest_delay) = Default::default();
+        Self { cluster, journal, plan, logs, group, rng, repairs, longest_delay }
+    }
+
+    /// Ends the faults that were to last no longer than `until`.
+    pub(crate) fn repair(&mut self, until: Duration) {
+        self.repairs.extract_if(.., |(at, _)| *at <= until).for_each(|(_, repair)| repair());
+    }
+
+    fn later(&mut self, repair: impl FnOnce() + 'static) {
+        let time = self.rng.time(4000);
+        self.journal.print(|| format!("  for {time:?}"));
+        self.repairs.push((self.journal.now() + time, Box::new(repair)));
+    }
+
+    pub(crate) async fn inflict(&mut self, fault: Fault) {
+        let (rng, coordinator) = (&mut self.rng, self.cluster.group(GROUP));
+        let broker = self.cluster.broker(rng.i32(0..self.plan.brokers as i32));
+        let Some(partition) = self.logs.pick(rng) else { return };
+        let topic = partition.topic_partition().topic().to_owned();
+        self.journal.print(|| format!("{fault:?}, with {broker:?} and {partition:?} at hand"));
+        match fault {
+            Join => self.group.join(rng),
+            Leave | Crash | Rejoin | Resubscribe | ReplaceListener | Freeze => self.command(fault),
+            Seek | Pause | CommitFromAfar | Rebalance => _ = self.steer(fault),
+            Cut | Refuse | Silence => self.break_link(fault, broker.id()),
+            AssignByHand => {
+                let offset = rng.bool().then(|| rng.i64(0..=partition.end_offset().min(8)));
+                let command = Command::Assign(partition.topic_partition().clone(), offset);
+                self.group.pick(rng).into_iter().for_each(|life| life.tell(command.clone()));
+            }
+            Strand => self.strand().await,
+            Tamper | Reject | SlowFetch | Corrupt => {
+                let delay = requests::intercept(fault, &self.cluster, &self.journal, rng);
+                self.longest_delay = self.longest_delay.max(delay);
+                if fault == Corrupt && rng.bool() {
+                    self.move_leaders_after_records(broker).await;
+                }
+            }
+            Recreate => {
+                self.logs.delete_topic(&topic);
+                if !rng.one_in(3) {
+                    self.logs.create_topics(rng);
+                }
+            }
+            AddPartition if self.logs.partitions().count() < 6 => {
+                self.logs.add_partition(&topic, rng)
+            }
+            Compact => self.logs.compact(rng),
+            Hollow => self.logs.hollow(rng),
+            Trim => self.logs.trim(rng),
+            Truncate => {
+                self.logs.truncate(rng);
+                (0..rng.u32(..6)).for_each(|_| self.logs.produce(rng));
+            }
+            MoveLeader if broker.is_running() => partition.move_leader(broker.id()),
+            MoveCoordinator if broker.is_running() => coordinator.move_coordinator(broker.id()),
+            AddPartition | MoveLeader | MoveCoordinator => {}
+            EvictFetchSessions => broker.evict_fetch_sessions(),
+            Suspend => tokio::time::advance(rng.time(2500)).await,
+            Evict => {
+                let members = coordinator.members();
+                if !members.is_empty() {
+                    coordinator.evict(&rng.pick(&members).id);
+                }
+            }
+            Estrange => self.estrange().await,
+            UnsettleCommit => {
+                let settle = self.logs.unsettle_commit(&partition);
+                self.later(settle);
+            }
+            Deny if rng.bool() => {
+                coordinator.deny();
+                self.later(move || coordinator.allow());
+            }
+            Deny => {
+                let cluster = self.cluster.clone();
+                cluster.deny_topic(&topic);
+                self.later(move || cluster.allow_topic(&topic));
+            }
+            RemoveLeader => {
+                partition.remove_leader();
+                let (cluster, id) = (self.cluster.clone(), self.cluster.topic_id(&topic));
+                self.later(move || {
+                    broker.start();
+                    if cluster.topic_id(&topic) == id {
+                        partition.move_leader(broker.id());
+                    }
+                });
+            }
+            StopBroker => {
+                broker.stop();
+                self.later(move || broker.start());
+            }
+            Readdress => broker.restart_at_new_address(),
+        }
+    }
+
+    fn command(&mut self, fault: Fault) {
+        let (rng, topics) = (&mut self.rng, self.plan.topics);
+        let Some(life) = self.group.pick(rng) else { return };
+        life.tell(match fault {
+            Crash => return life.crash(),
+            Leave => Command::Exit(rng.pick(&[
+                Exit::CommitAndClose,
+                Exit::Close,
+                Exit::Close,
+                Exit::CloseWithoutCommit,
+            ])),
+            Rejoin => Command::Rejoin,
+            Resubscribe if rng.one_in(5) => Command::Subscribe(Subscription::Pattern),
+            Resubscribe => {
+                let topics = rng.pick(&[topics, &topics[..1], &topics[topics.len() - 1..]]);
+                Command::Subscribe(Subscription::Topics(topics))
+            }
+            Freeze => Command::Freeze(rng.time(3000)),
+            _ => Command::ReplaceListener,
+        });
+    }
+
+    /// Uses a member's handle, whatever its poll loop is doing.
+    fn steer(&mut self, fault: Fault) -> Option<()> {
+        let rng = &mut self.rng;
+        let life = self.group.pick(rng)?;
+        let (persona, handle, name) = (&life.persona, life.handle()?, life.pick_partition(rng)?);
+        match fault {
+            Seek => {
+                let end = self.logs.find(&name)?.end_offset();
+                let near = handle.stats().partitions.get(&name)?.position.unwrap_or(0);
+                persona.seek(handle, &name, (near + rng.i64(-8..4)).clamp(0, end));
+            }
+            Pause => persona.set_paused(handle, &name, !handle.paused().contains(&name)),
+            CommitFromAfar => persona.report(handle.commit_nowait()),
+            // It is refused while the member is between two subscriptions.
+            _ if rng.bool() => handle.request_rebalance().ok()?,
+            _ => self.cluster.group(GROUP).rebalance(),
+        }
+        Some(())
+    }
+
+    fn break_link(&mut self, fault: Fault, broker: i32) {
+        let whole = match self.group.pick(&mut self.rng) {
+            Some(life) => self.cluster.link(life.persona.member.to_string()),
+            None => self.cluster.all_links(),
+        };
+        let coordinator = self.cluster.group(GROUP).coordinator().unwrap_or(broker);
+        let link = self.rng.pick(&[
+            whole.to_broker(coordinator),
+            whole.to_broker(broker),
+            self.cluster.all_links().to_broker(broker),
+            whole,
+        ]);
+        self.journal.print(|| format!("  on {link:?}"));
+        match fault {
+            Cut => return link.cut(),
+            Refuse => link.refuse(),
+            _ => link.silence(),
+        }
+        self.later(move || link.restore());
+    }
+
+    /// Leaders move while a member may still be deciding what to do about a damaged batch.
+    async fn move_leaders_after_records(&mut self, broker: Broker) {
+        (0..3).for_each(|_| self.logs.produce(&mut self.rng));
+        sleep(self.rng.time(200)).await;
+        if broker.is_running() {
+            self.logs.partitions().for_each(|partition| partition.move_leader(broker.id()));
+        }
+    }
+
+    async fn strand(&mut self) {
+        let Some(life) = self.group.pick(&mut self.rng) else { return };
+        let link = self.cluster.link(life.persona.member.to_string());
+        if self.rng.bool() {
+            link.silence()
+        } else {
+            link.refuse()
+        }
+        sleep(self.rng.time(1500)).await;
+        life.tell(Command::Exit(Exit::Close));
+        self.later(move || link.restore());
+    }
+
+    /// Nothing is written for longer than offsets are kept, and then the group is empty for a moment.
+    pub(crate) async fn lull(&mut self) {
+        self.journal.print(|| "a lull".to_owned());
+        sleep(RETENTION + ms(5000)).await;
+        for life in self.group.living() {
+            if self.rng.bool() { life.crash() } else { life.tell(Command::Exit(Exit::Close)) }
+        }
+        sleep(2 * SESSION).await;
+        self.group.join(&mut self.rng);
+    }
+
+    async fn estrange(&mut self) {
+        // It takes long, so most runs do without.
+        let (rare, keys) = (self.rng.one_in(3), [ApiKey::Heartbeat, ApiKey::JoinGroup]);
+        let Some(life) = self.group.pick(&mut self.rng).filter(|_| rare) else { return };
+        let rule = self.cluster.on_any().link(life.persona.member.to_string()).always();
+        let deafness = rule.when(move |request| keys.contains(&request.api_key)).never_answer();
+        self.group.join(&mut self.rng);
+        sleep(4 * SESSION).await;
+        (0..5).for_each(|_| self.logs.produce(&mut self.rng));
+        sleep(ms(100)).await;
+        deafness.remove();
+    }
+}

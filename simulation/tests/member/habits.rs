@@ -1,0 +1,83 @@
+//! What a seed decides about one application.
+
+use fastrand::Rng;
+use ottla_simulation::Order;
+use ottla_testkit::Release;
+
+use crate::{dice::Dice, plan::Plan};
+
+/// A way to take records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intake {
+    Poll,
+    Recv,
+    Tracked,
+    Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Commits {
+    Auto,
+    /// `commit` and `commit_nowait`.
+    Manual,
+    /// `commit_offsets` after each poll, beside those.
+    Offsets,
+}
+
+/// How one application behaves. Its vices end when the run turns calm.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Habits {
+    /// Runs a processor with this order, and no poll loop of its own.
+    pub(crate) processor: Option<Order>,
+    pub(crate) by_pattern: bool,
+    pub(crate) intakes: &'static [Intake],
+    pub(crate) only_acks: bool,
+    pub(crate) commits: Commits,
+    /// Whether the next owner can be told of records that were finished out of order.
+    pub(crate) hands_over_gaps: bool,
+    pub(crate) cancels: bool,
+    pub(crate) drops_acks: bool,
+    pub(crate) callbacks_fail: bool,
+    /// Makes the seek that `Error::BadBatch` advises.
+    pub(crate) skips_bad_batches: bool,
+    /// The longest times that a record and a callback take, in milliseconds.
+    pub(crate) work: u64,
+    pub(crate) callback: u64,
+}
+
+impl Habits {
+    pub(crate) fn new(plan: &Plan, rng: &mut Rng) -> Self {
+        use Intake::{Poll, Recv, Stream, Tracked};
+        let orders = [Order::ByKey, Order::ByKey, Order::ByPartition, Order::Unordered];
+        let processor = rng.one_in(4).then(|| rng.pick(&orders));
+        let intakes = rng.pick::<&[Intake]>(&[
+            &[Poll],
+            &[Recv],
+            &[Tracked],
+            &[Stream],
+            &[Tracked, Stream],
+            &[Poll, Recv, Tracked, Stream],
+        ]);
+        let intakes = if processor.is_some() { &[] } else { intakes };
+        let commits = match processor.is_none() && rng.one_in(3) {
+            false => Commits::Auto,
+            true if intakes == [Poll] && !plan.ack_metadata => Commits::Offsets,
+            true => Commits::Manual,
+        };
+        let only_acks = intakes.iter().all(|intake| matches!(intake, Tracked | Stream));
+        Self {
+            processor,
+            by_pattern: rng.one_in(8),
+            intakes,
+            only_acks,
+            commits,
+            hands_over_gaps: only_acks && plan.ack_metadata && plan.release >= Release::V2_8,
+            cancels: rng.bool(),
+            drops_acks: processor.is_none() && rng.one_in(4),
+            callbacks_fail: rng.one_in(4),
+            skips_bad_batches: rng.bool(),
+            work: rng.pick(&[0, 40, 250, 1500]),
+            callback: rng.pick(&[0, 0, 150, if plan.rough { 3000 } else { 300 }]),
+        }
+    }
+}
