@@ -1,15 +1,9 @@
-//! The history of a group of consumers, and the checker that finds the first broken promise in it.
+//! Histories of what clients did, and the checkers that find the first broken promise in each.
 //!
 //! The simulation in this crate's tests writes histories, and so does the chaos test on real
-//! brokers in `interop`.
+//! brokers in `interop`. Nothing here knows how a client or a broker works.
 
-mod checker;
-#[expect(missing_docs, reason = "an event's fields are described with the event")]
-mod history;
+pub mod consumers;
 mod verdict;
 
-pub use self::{
-    checker::check,
-    history::*,
-    verdict::{Breach, Violation},
-};
+pub use self::verdict::{Breach, Violation};

@@ -4,7 +4,11 @@ use std::{
     collections::BTreeMap,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, mpsc},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -74,4 +78,23 @@ impl Runner {
         }
         std::mem::take(&mut progress.lock().unwrap().failures)
     }
+}
+
+#[test]
+fn a_livelock_fails_with_its_seed() {
+    let released = Arc::new(AtomicBool::new(false));
+    let stop = Arc::clone(&released);
+    let failures = Runner { threads: 1, max_failures: 1, patience: Duration::from_millis(50) }.run(
+        7..8,
+        move |_| {
+            crate::clock::paused(async {
+                while !stop.load(Relaxed) {
+                    tokio::task::yield_now().await;
+                }
+                Ok(())
+            })
+        },
+    );
+    released.store(true, Relaxed);
+    assert!(failures[&7].starts_with("Livelock"), "{failures:?}");
 }

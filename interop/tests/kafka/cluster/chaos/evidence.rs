@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ottla_interop::{Broker, Kafka, Log, Member};
-use ottla_simulation::History;
+use ottla_simulation::consumers::History;
 use tempfile::TempDir;
 
 use super::transcript;

@@ -191,7 +191,7 @@ impl Outcome {
         let written = kafka.digest(topic, Isolation::ReadCommitted).await?.offsets(topic);
         let commits = kafka.admin().commit_history(group, topic).await?;
         let history = transcript::history(logs, *protocol, &written, &commits, calm);
-        if let Err(violation) = ottla_simulation::check(&history) {
+        if let Err(violation) = ottla_simulation::consumers::check(&history) {
             evidence.keep_history(group, logs, &history)?;
             return Err(anyhow!("{violation}"));
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use ottla_interop::{Acknowledged, EventKind, Partition, Protocol, StoredCommit};
-use ottla_simulation::{Event, History, Limits, Log, Member, Written};
+use ottla_simulation::consumers::{Event, History, Limits, Log, Member, Written};
 
 /// Once faults stop, the groups have only the traffic's last records to read and their members to
 /// close.
@@ -115,7 +115,7 @@ pub(super) fn history(
 
 #[test]
 fn a_thawed_member_is_excused_one_batch_and_no_more() {
-    use ottla_simulation::{Breach, check};
+    use ottla_simulation::{Breach, consumers::check};
 
     let partition = Partition::new("t", 0);
     let read = |offset| {

@@ -8,7 +8,8 @@ use ottla_consumer::{
 use ottla_testkit::{Cluster, Release, protocol::messages::OffsetCommitRequest};
 use tokio::time::{sleep, timeout};
 
-use crate::{dice::ms, plan::GROUP, run::paused, runner::Runner};
+use super::plan::GROUP;
+use crate::{clock::paused, dice::ms, runner::Runner};
 
 const TOPIC: &str = "orders";
 

@@ -1,25 +1,17 @@
 //! Faults that strike single requests and their replies.
 
-use std::time::Duration;
-
-use fastrand::Rng;
 use ottla_testkit::{
-    Cluster, Received,
+    Cluster,
     protocol::{
         ApiKey, ErrorCode,
         messages::{FetchRequest, FetchResponse},
     },
 };
 
-use super::Fault::{self, Corrupt, Reject, SlowFetch};
-use crate::{
-    dice::{Dice, ms},
-    journal::Journal,
-};
+use crate::{clock::Clock, outages::Refusals};
 
-/// The requests to tamper with, and refusals that a healthy cluster may give them.
 #[rustfmt::skip]
-const REFUSALS: &[(ApiKey, &[ErrorCode])] = {
+pub(super) const REFUSALS: Refusals = {
     use ErrorCode as E;
     const MOVED: E = E::NOT_COORDINATOR;
     const LOADING: E = E::COORDINATOR_LOAD_IN_PROGRESS;
@@ -49,38 +41,12 @@ const REFUSALS: &[(ApiKey, &[ErrorCode])] = {
     ]
 };
 
-/// Does something to the next few requests of one kind, unless the run turns calm first.
-/// Returns for how long it may keep a request from being handled.
-pub(super) fn intercept(
-    fault: Fault,
-    cluster: &Cluster,
-    journal: &Journal,
-    rng: &mut Rng,
-) -> Duration {
-    let (mut key, codes) = rng.pick(REFUSALS);
-    if matches!(fault, SlowFetch | Corrupt) {
-        key = ApiKey::Fetch;
-    }
-    let (times, time, code) = (rng.pick(&[1, 1, 2, 5]), rng.time(1500), rng.pick(codes));
-    let (how, bytes) = (rng.u32(..7), rng.pick(&[0, 3, 9, 60]));
-    let clock = journal.clone();
-    let wanted = move |request: &Received| request.api_key == key && !clock.is_calm();
-    let rule = cluster.on_any().when(wanted.clone()).times(times);
-    journal.print(|| format!("  {times} of {key:?}: way {how}, {time:?} or {code}"));
-    match (fault, how) {
-        (Corrupt, _) => _ = cluster.on::<FetchRequest>().when(wanted).rewrite(corrupt),
-        (SlowFetch, _) => _ = rule.delay_reply(time.min(ms(400))),
-        (Reject, _) => _ = rule.fail(code),
-        (_, 0) => _ = rule.disconnect(),
-        (_, 1) => _ = rule.never_answer(),
-        (_, 2) => _ = rule.cut_reply(bytes),
-        (_, 3 | 4) => _ = rule.delay_reply(time),
-        (_, slow) => {
-            _ = if slow == 5 { rule.delay(time) } else { rule.throttle(time) };
-            return time;
-        }
-    }
-    Duration::ZERO
+/// For faults that strike only fetches, and refuse none.
+pub(super) const FETCHES: Refusals = &[(ApiKey::Fetch, &[ErrorCode::NONE])];
+
+pub(super) fn corrupt_next_fetch(cluster: &Cluster, clock: &Clock) {
+    let clock = clock.clone();
+    cluster.on::<FetchRequest>().when(move |_| !clock.is_calm()).rewrite(corrupt);
 }
 
 /// Flips a byte that the checksum of each partition's first batch covers.

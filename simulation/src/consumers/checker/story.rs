@@ -8,7 +8,7 @@ use super::{
     stretch::Stretch,
 };
 use crate::{
-    history::{Limits, Log, Member, Order, Topic, Written},
+    consumers::{Limits, Log, Member, Order, Topic, Written},
     verdict::{Breach, Verdict, Violation, broken},
 };
 

@@ -3,42 +3,34 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ottla_simulation::{Event, History};
-use tokio::{
-    runtime,
-    time::{sleep, timeout},
-};
+use ottla_simulation::consumers::{Event, History};
+use tokio::time::sleep;
 
-use crate::{
-    dice::{Dice, ms},
+use super::{
     faults::{World, repertoire},
     group::Life,
     journal::Journal,
     plan::{GROUP, Plan},
     wiretap::Wiretap,
 };
-
-pub(crate) fn paused<T>(work: impl Future<Output = T>) -> T {
-    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(work)
-}
+use crate::{
+    clock::{Clock, paused},
+    dice::{Dice, ms},
+    traffic::{Traffic, leftovers},
+};
 
 /// With `trace`, it prints all that happens.
 pub(crate) fn simulate(seed: u64, trace: bool) -> History {
     paused(async {
         // Forking spreads neighbouring seeds apart.
         let mut rng = Rng::with_seed(seed).fork();
-        let (plan, journal) = (Plan::new(&mut rng), Journal::new(trace));
+        let (plan, journal) = (Plan::new(&mut rng), Journal::new(Clock::new(trace)));
         journal.print(|| format!("seed {seed}: {plan:?}"));
         let cluster = plan.cluster(&mut rng);
-        let wiretap = Wiretap::install(&cluster, &journal, &plan);
+        let traffic = Traffic::watch(&cluster, &journal);
+        Wiretap::install(&cluster, &journal, &plan);
         let mut world = World::new(cluster, journal.clone(), plan, rng);
-        tokio::select! {
-            biased;
-            () = wiretap.storm() => panic!("requests come in a tight loop at {:?}", journal.now()),
-            ended = timeout(ms(300_000), play(&mut world)) => ended.expect("a member never closed"),
-        }
-        journal.write(Event::Note(wiretap.digest()));
+        journal.write(Event::Note(traffic.during(play(&mut world)).await));
         let (auto_committers, logs) = (world.group.auto_committers(), world.logs.into_truth());
         History { events: journal.take_events(), logs, auto_committers, limits: plan.limits() }
     })
@@ -55,13 +47,7 @@ async fn play(world: &mut World) {
         world.journal.write(Event::Leftover { what: format!("{what} of member {member}"), count });
     }
     world.group.close().await;
-
-    // A broker may still hold a request of a member that has gone.
-    sleep(ms(10_000)).await;
-    let tasks = runtime::Handle::current().metrics().num_alive_tasks();
-    let connections = world.cluster.connections().len();
-    // One task is the cluster's timer.
-    for (what, count) in [("connections", connections), ("tasks", tasks - 1)] {
+    for (what, count) in leftovers(&world.cluster).await {
         world.journal.write(Event::Leftover { what: what.to_owned(), count });
     }
 }
@@ -76,7 +62,7 @@ async fn misbehave(world: &mut World) {
             world.lull().await;
         }
         sleep(world.rng.time(pace)).await;
-        world.repair(world.journal.now());
+        world.outages.repair(world.journal.now());
         if world.rng.one_in(6) {
             world.logs.create_topics(&mut world.rng);
         }
@@ -92,13 +78,14 @@ async fn misbehave(world: &mut World) {
 
 /// Waits until the last records are finished and committed, or it is too late for that.
 async fn recover(world: &mut World) {
-    world.repair(Duration::MAX);
+    world.outages.repair(Duration::MAX);
     world.logs.create_topics(&mut world.rng);
+    world.journal.calm_down();
     world.journal.write(Event::Calm);
     let deadline = world.journal.now() + world.plan.limits().recovery;
     world.group.living().for_each(Life::calm_down);
     // A commit that its sender has given up on may still arrive, and undo a later one.
-    sleep(world.longest_delay + 2 * world.plan.latency).await;
+    sleep(world.outages.longest_delay() + 2 * world.plan.latency).await;
     world.logs.conclude(&mut world.rng);
     while world.journal.now() <= deadline {
         if world.group.living().next().is_none() {

@@ -7,13 +7,13 @@ use std::{
 
 use fastrand::Rng;
 use ottla_consumer::{Attempt, BoxError, Consumer, Error, ErrorCode, OwnedRecord, Processor};
-use ottla_simulation::{Event, Order};
+use ottla_simulation::consumers::{Event, Order};
 use tokio::time::sleep;
 
 use super::{Command, Commands, Persona, persona::PLANNED_FAILURE};
 use crate::{
+    consumers::logs::id_of,
     dice::{Dice, ms},
-    logs::id_of,
 };
 
 /// Writes down that a handler was cancelled, unless it is told that the handler has returned.

@@ -1,10 +1,10 @@
 //! What a seed decides about one application.
 
 use fastrand::Rng;
-use ottla_simulation::Order;
+use ottla_simulation::consumers::Order;
 use ottla_testkit::Release;
 
-use crate::{dice::Dice, plan::Plan};
+use crate::{consumers::plan::Plan, dice::Dice};
 
 /// A way to take records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

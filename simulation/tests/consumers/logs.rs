@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use ottla_consumer::TopicPartition;
-use ottla_simulation::{Event, Log, Written};
+use ottla_simulation::consumers::{Event, Log, Written};
 use ottla_testkit::{Batch, Cluster, Compression, Group, Partition, Record, TransactionalProducer};
 
-use crate::{
-    dice::Dice,
+use super::{
     journal::{Journal, number, topic_number},
     plan::{GROUP, Plan},
 };
+use crate::dice::Dice;
 
 const CODECS: &[Compression] = &[Compression::None, Compression::Lz4];
 
@@ -272,7 +272,9 @@ impl Logs {
         })
     }
 
-    pub(crate) fn into_truth(mut self) -> BTreeMap<ottla_simulation::Partition, Vec<Log>> {
+    pub(crate) fn into_truth(
+        mut self,
+    ) -> BTreeMap<ottla_simulation::consumers::Partition, Vec<Log>> {
         for &index in &self.present {
             self.logs[index].truth.end = self.logs[index].partition.end_offset();
         }

@@ -1,25 +1,24 @@
 //! The parts of a run, and what each fault does to them.
 
-use std::time::Duration;
-
 use fastrand::Rng;
 use ottla_testkit::{Broker, Cluster, protocol::ApiKey};
 use tokio::time::sleep;
 
 use super::{
     Fault::{self, *},
-    requests,
+    requests::{self, FETCHES, REFUSALS},
 };
 use crate::{
+    consumers::{
+        group::Group,
+        journal::Journal,
+        logs::Logs,
+        member::{Command, Exit, Subscription},
+        plan::{GROUP, Plan, RETENTION, SESSION},
+    },
     dice::{Dice, ms},
-    group::Group,
-    journal::Journal,
-    logs::Logs,
-    member::{Command, Exit, Subscription},
-    plan::{GROUP, Plan, RETENTION, SESSION},
+    outages::{LinkFault, Outages, RequestFault},
 };
-
-type Repair = Box<dyn FnOnce()>;
 
 pub(crate) struct World {
     pub(crate) cluster: Cluster,
@@ -28,28 +27,15 @@ pub(crate) struct World {
     pub(crate) logs: Logs,
     pub(crate) group: Group,
     pub(crate) rng: Rng,
-    repairs: Vec<(Duration, Repair)>,
-    /// The longest that a request may be kept from being handled.
-    pub(crate) longest_delay: Duration,
+    pub(crate) outages: Outages,
 }
 
 impl World {
     pub(crate) fn new(cluster: Cluster, journal: Journal, plan: Plan, mut rng: Rng) -> Self {
         let logs = Logs::new(&cluster, &journal, plan, &mut rng);
         let group = Group::new(&cluster, &journal, plan, &mut rng);
-        let (repairs, longest_delay) = Default::default();
-        Self { cluster, journal, plan, logs, group, rng, repairs, longest_delay }
-    }
-
-    /// Ends the faults that were to last no longer than `until`.
-    pub(crate) fn repair(&mut self, until: Duration) {
-        self.repairs.extract_if(.., |(at, _)| *at <= until).for_each(|(_, repair)| repair());
-    }
-
-    fn later(&mut self, repair: impl FnOnce() + 'static) {
-        let time = self.rng.time(4000);
-        self.journal.print(|| format!("  for {time:?}"));
-        self.repairs.push((self.journal.now() + time, Box::new(repair)));
+        let outages = Outages::new(&cluster, &journal);
+        Self { cluster, journal, plan, logs, group, rng, outages }
     }
 
     pub(crate) async fn inflict(&mut self, fault: Fault) {
@@ -62,17 +48,21 @@ impl World {
             Join => self.group.join(rng),
             Leave | Crash | Rejoin | Resubscribe | ReplaceListener | Freeze => self.command(fault),
             Seek | Pause | CommitFromAfar | Rebalance => _ = self.steer(fault),
-            Cut | Refuse | Silence => self.break_link(fault, broker.id()),
+            Cut => self.break_link(LinkFault::Cut, broker.id()),
+            Refuse => self.break_link(LinkFault::Refuse, broker.id()),
+            Silence => self.break_link(LinkFault::Silence, broker.id()),
             AssignByHand => {
                 let offset = rng.bool().then(|| rng.i64(0..=partition.end_offset().min(8)));
                 let command = Command::Assign(partition.topic_partition().clone(), offset);
                 self.group.pick(rng).into_iter().for_each(|life| life.tell(command.clone()));
             }
             Strand => self.strand().await,
-            Tamper | Reject | SlowFetch | Corrupt => {
-                let delay = requests::intercept(fault, &self.cluster, &self.journal, rng);
-                self.longest_delay = self.longest_delay.max(delay);
-                if fault == Corrupt && rng.bool() {
+            Tamper => self.outages.intercept(RequestFault::Tamper, REFUSALS, rng),
+            Reject => self.outages.intercept(RequestFault::Reject, REFUSALS, rng),
+            SlowFetch => self.outages.intercept(RequestFault::Slow, FETCHES, rng),
+            Corrupt => {
+                requests::corrupt_next_fetch(&self.cluster, &self.journal);
+                if rng.bool() {
                     self.move_leaders_after_records(broker).await;
                 }
             }
@@ -106,31 +96,15 @@ impl World {
             Estrange => self.estrange().await,
             UnsettleCommit => {
                 let settle = self.logs.unsettle_commit(&partition);
-                self.later(settle);
+                self.outages.later(rng, settle);
             }
             Deny if rng.bool() => {
                 coordinator.deny();
-                self.later(move || coordinator.allow());
+                self.outages.later(rng, move || coordinator.allow());
             }
-            Deny => {
-                let cluster = self.cluster.clone();
-                cluster.deny_topic(&topic);
-                self.later(move || cluster.allow_topic(&topic));
-            }
-            RemoveLeader => {
-                partition.remove_leader();
-                let (cluster, id) = (self.cluster.clone(), self.cluster.topic_id(&topic));
-                self.later(move || {
-                    broker.start();
-                    if cluster.topic_id(&topic) == id {
-                        partition.move_leader(broker.id());
-                    }
-                });
-            }
-            StopBroker => {
-                broker.stop();
-                self.later(move || broker.start());
-            }
+            Deny => self.outages.deny_topic(topic, rng),
+            RemoveLeader => self.outages.remove_leader(partition, broker, rng),
+            StopBroker => self.outages.stop_broker(broker, rng),
             Readdress => broker.restart_at_new_address(),
         }
     }
@@ -177,25 +151,13 @@ impl World {
         Some(())
     }
 
-    fn break_link(&mut self, fault: Fault, broker: i32) {
+    fn break_link(&mut self, fault: LinkFault, broker: i32) {
         let whole = match self.group.pick(&mut self.rng) {
             Some(life) => self.cluster.link(life.persona.member.to_string()),
             None => self.cluster.all_links(),
         };
         let coordinator = self.cluster.group(GROUP).coordinator().unwrap_or(broker);
-        let link = self.rng.pick(&[
-            whole.to_broker(coordinator),
-            whole.to_broker(broker),
-            self.cluster.all_links().to_broker(broker),
-            whole,
-        ]);
-        self.journal.print(|| format!("  on {link:?}"));
-        match fault {
-            Cut => return link.cut(),
-            Refuse => link.refuse(),
-            _ => link.silence(),
-        }
-        self.later(move || link.restore());
+        self.outages.break_link(fault, whole, [coordinator, broker], &mut self.rng);
     }
 
     /// Leaders move while a member may still be deciding what to do about a damaged batch.
@@ -217,7 +179,7 @@ impl World {
         }
         sleep(self.rng.time(1500)).await;
         life.tell(Command::Exit(Exit::Close));
-        self.later(move || link.restore());
+        self.outages.later(&mut self.rng, move || link.restore());
     }
 
     /// Nothing is written for longer than offsets are kept, and then the group is empty for a moment.

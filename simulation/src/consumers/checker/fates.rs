@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::history::{Member, Written};
+use crate::consumers::{Member, Written};
 
 pub(super) struct Fate {
     pub(super) record: Written,

@@ -1,4 +1,4 @@
-//! Reads a [`History`] and finds the first broken promise. It knows nothing of how a consumer works.
+//! Reads a [`History`] and finds the first broken promise.
 //!
 //! Each partition has its [`Owners`], and a [`Story`] for each log that it has had. This module
 //! hands every event to those that it concerns.
@@ -20,7 +20,7 @@ use self::{
     story::{Delivery, Story},
 };
 use crate::{
-    history::{Event, History, Log, Member, Order, Partition, Topic},
+    consumers::{Event, History, Log, Member, Order, Partition, Topic},
     verdict::{Breach, Verdict, Violation, broken, locate},
 };
 

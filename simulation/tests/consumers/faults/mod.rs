@@ -4,11 +4,11 @@ mod requests;
 mod world;
 
 use fastrand::Rng;
-use ottla_simulation::Reset;
+use ottla_simulation::consumers::Reset;
 use ottla_testkit::Release;
 
 pub(crate) use self::world::World;
-use crate::{dice::Dice, plan::Plan};
+use crate::{consumers::plan::Plan, dice::Dice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {

@@ -21,7 +21,7 @@ pub(crate) use self::{
     habits::{Commits, Habits},
     persona::Persona,
 };
-use crate::plan::TOPICS;
+use crate::consumers::plan::TOPICS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subscription {

@@ -5,11 +5,14 @@ use ottla_consumer::{
     BoxError, ConsumerHandle, Partitions, Rebalance, RebalanceCallback, RebalanceEvent,
     RebalanceListener, RebalanceProtocol,
 };
-use ottla_simulation::{Event, Order};
+use ottla_simulation::consumers::{Event, Order};
 use tokio::time::{Duration, sleep};
 
 use super::{Commits, Persona, persona::PLANNED_FAILURE};
-use crate::{dice::Dice, journal::number, plan::DRAIN};
+use crate::{
+    consumers::{journal::number, plan::DRAIN},
+    dice::Dice,
+};
 
 /// The consumer applies the assignment.
 pub(crate) struct Listener {

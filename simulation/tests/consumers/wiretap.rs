@@ -1,50 +1,35 @@
-//! Watches the requests of a run: for commits and what members are told, for storms, and for the trace.
+//! Watches the requests of a run: for commits and for what members are told.
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, Mutex},
 };
 
 use ottla_consumer::TopicPartition;
-use ottla_simulation::{Event, Member};
+use ottla_simulation::consumers::{Event, Member};
 use ottla_testkit::{
     Cluster, Received,
     protocol::{Request, messages::*},
 };
-use tokio::sync::Notify;
 
-use crate::{
+use super::{
     journal::{Journal, number, topic_number},
     plan::{Plan, TOPICS},
 };
+use crate::traffic::print_replies;
 
-/// No run needs this many requests within one second, with or without faults.
-const STORM: u32 = 3000;
-
-#[derive(Default)]
-struct Heard {
-    digest: DefaultHasher,
-    total: u32,
-    /// The present second of the run, and the requests in it.
-    second: (u64, u32),
-    /// A hook that sees a reply gets only the body of its request, which its address identifies.
-    senders: BTreeMap<usize, Member>,
-}
-
+/// The sender of each request that is being handled. A hook that sees a reply gets only the body of
+/// its request, which its address identifies.
 #[derive(Clone, Default)]
-pub(crate) struct Wiretap {
-    heard: Arc<Mutex<Heard>>,
-    storm: Arc<Notify>,
-}
+pub(crate) struct Wiretap(Arc<Mutex<BTreeMap<usize, Member>>>);
 
 impl Wiretap {
     /// Hooks act in the order of their making, so these see a reply before any fault delays it.
-    pub(crate) fn install(cluster: &Cluster, journal: &Journal, plan: &Plan) -> Self {
+    pub(crate) fn install(cluster: &Cluster, journal: &Journal, plan: &Plan) {
         let wiretap = Self::default();
-        let (tap, clock) = (wiretap.clone(), journal.clone());
+        let tap = wiretap.clone();
         let listen = move |request: &Received| {
-            tap.hear(request, &clock);
+            tap.hear(request);
             false
         };
         cluster.on_any().always().when(listen).observe();
@@ -76,28 +61,18 @@ impl Wiretap {
             cluster.on_any().always().delay(latency);
             cluster.on_any().always().delay_reply(latency);
         }
-        wiretap
     }
 
-    fn hear(&self, request: &Received, journal: &Journal) {
-        journal.print(|| format!("  > {request:?}"));
-        let (mut heard, now) = (self.heard.lock().unwrap(), journal.now());
-        (now, request.connection, request.api_key).hash(&mut heard.digest);
-        heard.total += 1;
-        let earlier = if heard.second.0 == now.as_secs() { heard.second.1 } else { 0 };
-        heard.second = (now.as_secs(), earlier + 1);
-        if earlier == STORM {
-            self.storm.notify_one();
-        }
+    fn hear(&self, request: &Received) {
         let commit = request.body::<OffsetCommitRequest>().map(address);
         if let Some(body) = commit.or(request.body::<MetadataRequest>().map(address)) {
             let member = request.client_id.as_ref().and_then(|id| id.parse().ok());
-            heard.senders.insert(body, member.expect("a member's number"));
+            self.0.lock().unwrap().insert(body, member.expect("a member's number"));
         }
     }
 
     fn sender(&self, request: &impl Request) -> Member {
-        self.heard.lock().unwrap().senders.remove(&address(request)).expect("it was heard")
+        self.0.lock().unwrap().remove(&address(request)).expect("it was heard")
     }
 
     fn note_metadata(&self, request: &MetadataRequest, journal: &Journal) {
@@ -129,16 +104,6 @@ impl Wiretap {
             }
         }
     }
-
-    /// Returns once requests come in a tight loop.
-    pub(crate) async fn storm(&self) {
-        self.storm.notified().await;
-    }
-
-    pub(crate) fn digest(&self) -> String {
-        let heard = self.heard.lock().unwrap();
-        format!("{} requests with digest {:x}", heard.total, heard.digest.finish())
-    }
 }
 
 fn address(request: &impl Request) -> usize {
@@ -155,9 +120,4 @@ fn note_expiry(reply: &OffsetFetchResponse, journal: &Journal) {
             journal.write(Event::Expired { partition });
         }
     }
-}
-
-fn print_replies<R: Request>(cluster: &Cluster, journal: &Journal) {
-    let journal = journal.clone();
-    cluster.on::<R>().always().rewrite(move |_, reply| journal.print(|| format!("  < {reply:?}")));
 }

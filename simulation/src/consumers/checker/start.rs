@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    history::{Limits, Log, Member, Reset},
+    consumers::{Limits, Log, Member, Reset},
     verdict::{Breach, Verdict, broken},
 };
 

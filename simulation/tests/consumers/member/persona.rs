@@ -6,10 +6,10 @@ use std::sync::{
 };
 
 use ottla_consumer::{CommitFailure, ConsumerHandle, Error, ErrorCode, Record, TopicPartition};
-use ottla_simulation::{Event, Member, Order};
+use ottla_simulation::consumers::{Event, Member, Order};
 
 use super::Habits;
-use crate::{
+use crate::consumers::{
     journal::{Journal, number},
     logs::id_of,
 };

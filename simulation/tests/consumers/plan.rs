@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ottla_consumer::{ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset};
-use ottla_simulation::{Limits, Member, Reset};
+use ottla_simulation::consumers::{Limits, Member, Reset};
 use ottla_testkit::{Cluster, Release};
 
-use crate::{
-    dice::{Dice, ms},
-    member::{Commits, Habits},
-};
+use super::member::{Commits, Habits};
+use crate::dice::{Dice, ms};
 
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const TOPICS: [&str; 2] = ["orders", "refunds"];

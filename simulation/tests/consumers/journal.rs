@@ -2,15 +2,16 @@
 
 use std::{
     collections::BTreeSet,
+    ops::Deref,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use ottla_consumer::TopicPartition;
-use ottla_simulation::{Event, Member, Partition, Topic};
-use tokio::time::Instant;
+use ottla_simulation::consumers::{Event, Member, Partition, Topic};
 
-use crate::plan::TOPICS;
+use super::plan::TOPICS;
+use crate::clock::Clock;
 
 pub(crate) fn topic_number(name: &str) -> Topic {
     TOPICS.iter().position(|topic| *topic == name).expect("a known topic") as Topic
@@ -32,7 +33,6 @@ struct Pages {
     rewritten: BTreeSet<Partition>,
     seeks: u32,
     topic_was_missing: bool,
-    calm: bool,
 }
 
 impl Pages {
@@ -56,32 +56,34 @@ impl Pages {
                 self.committed.remove(&partition);
                 self.rewritten.insert(partition);
             }
-            Event::Calm => self.calm = true,
             _ => {}
         }
         true
     }
 }
 
+/// It derefs to the run's clock.
 #[derive(Clone)]
 pub(crate) struct Journal {
     pages: Arc<Mutex<Pages>>,
-    began: Instant,
-    /// Prints as it goes, so that a run which hangs has a trace too.
-    pub(crate) trace: bool,
+    clock: Clock,
+}
+
+impl Deref for Journal {
+    type Target = Clock;
+
+    fn deref(&self) -> &Clock {
+        &self.clock
+    }
 }
 
 impl Journal {
-    pub(crate) fn new(trace: bool) -> Self {
-        Self { pages: Arc::default(), began: Instant::now(), trace }
+    pub(crate) fn new(clock: Clock) -> Self {
+        Self { pages: Arc::default(), clock }
     }
 
     fn pages(&self) -> MutexGuard<'_, Pages> {
         self.pages.lock().unwrap()
-    }
-
-    pub(crate) fn now(&self) -> Duration {
-        self.began.elapsed()
     }
 
     pub(crate) fn write(&self, event: Event) {
@@ -90,16 +92,6 @@ impl Journal {
             self.print(|| format!("{event:?}"));
             pages.events.push((self.now(), event));
         }
-    }
-
-    pub(crate) fn print(&self, line: impl FnOnce() -> String) {
-        if self.trace {
-            println!("{:>6} {}", self.now().as_millis(), line());
-        }
-    }
-
-    pub(crate) fn is_calm(&self) -> bool {
-        self.pages().calm
     }
 
     pub(crate) fn owns(&self, member: Member, name: &TopicPartition) -> bool {

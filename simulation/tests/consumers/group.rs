@@ -7,16 +7,16 @@ use std::{
 
 use fastrand::Rng;
 use ottla_consumer::{ConsumerHandle, GroupState, TopicPartition};
-use ottla_simulation::{Event, Member};
+use ottla_simulation::consumers::{Event, Member};
 use ottla_testkit::{Cluster, Release};
 use tokio::{sync::mpsc, task::JoinHandle};
 
-use crate::{
-    dice::Dice,
+use super::{
     journal::Journal,
     member::{self, Command, Commits, Exit, Habits, Persona, Subscription},
     plan::Plan,
 };
+use crate::dice::Dice;
 
 /// How many members may live at once.
 const HOSTS: usize = 4;

@@ -5,15 +5,15 @@ use std::{future::poll_fn, pin::Pin, sync::atomic::Ordering::Relaxed};
 use fastrand::Rng;
 use futures_core::Stream;
 use ottla_consumer::{Ack, Consumer, Error, Record, TopicPartition};
-use ottla_simulation::Event;
+use ottla_simulation::consumers::Event;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     Command, Commands, Commits, Exit, Persona, Subscription, habits::Intake, patience::Patience,
 };
 use crate::{
+    consumers::journal::number,
     dice::{Dice, ms},
-    journal::number,
 };
 
 struct Application {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use crate::{
-    history::Member,
+    consumers::Member,
     verdict::{Breach, Verdict, Violation, broken},
 };
 

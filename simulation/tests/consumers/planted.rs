@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use ottla_simulation::{Breach, Event, History, Reset, check};
+use ottla_simulation::{
+    Breach,
+    consumers::{Event, History, Reset, check},
+};
 
-use crate::run::simulate;
+use super::run::simulate;
 
 /// What the checker says of good runs in which `damage` has been done to the events.
 fn verdicts(damage: impl Fn(&mut Vec<(Duration, Event)>)) -> BTreeSet<Breach> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::fates::{Fate, Fates};
-use crate::history::{Member, Written};
+use crate::consumers::{Member, Written};
 
 /// Records are named by their index among the log's [`Fates`].
 #[derive(Default)]
