@@ -27,8 +27,12 @@ pub enum Breach {
     FalseOk,
     /// An assignment without exactly one revoked or lost notice.
     Notices,
-    /// The group did not finish and commit everything in time.
+    /// The group did not finish and commit everything in time, or a client waited for too long.
     Stalled,
+    /// A client held more memory than its settings allow.
+    Memory,
+    /// More than a tenth of what a member fetched was what it had fetched before.
+    Refetched,
     /// Memory, a task or a connection was not given back.
     Leak,
     /// A call failed, and no fault of the run explains it.

@@ -127,6 +127,31 @@ pub enum Event {
         partition: Partition,
         offset: i64,
     },
+    /// A broker sent a whole batch, in answer to a request that it had had for `waited`.
+    Fetched {
+        member: Member,
+        partition: Partition,
+        base_offset: i64,
+        bytes: usize,
+        waited: Duration,
+    },
+    LeaderMoved {
+        partition: Partition,
+    },
+    /// The most that the member was seen to hold of something, and what its settings allow.
+    Held {
+        member: Member,
+        what: Holding,
+        most: usize,
+        bound: usize,
+    },
+    /// The longest that the member was seen to get no record at all, while a partition of its own
+    /// had records to fetch and room for unfinished work.
+    Starved {
+        member: Member,
+        partition: Partition,
+        time: Duration,
+    },
     /// A call failed. It is `foreseen` if the faults of the run explain it.
     Failed {
         member: Member,
@@ -160,6 +185,13 @@ pub enum Event {
     Overdue(String),
     /// For the reader of a trace only.
     Note(String),
+}
+
+/// What a consumer holds within a bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holding {
+    PrefetchedBytes,
+    UnackedRecords,
 }
 
 /// Which of a partition's records a processor handles one after another.
@@ -227,6 +259,12 @@ pub struct Limits {
     pub start_stored: Option<Duration>,
     /// How long a member may own a partition without writing its offset again, likewise.
     pub commit_renewed: Option<Duration>,
+    /// How far prefetch may pass its bound, since a batch cannot be fetched in part.
+    pub prefetch_excess: usize,
+    /// How long a member may be starved.
+    pub starvation: Duration,
+    /// How long before a broker takes it up a fetch may have been sent.
+    pub fetch_in_flight: Duration,
 }
 
 /// A whole run of one group.

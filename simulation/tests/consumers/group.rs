@@ -12,7 +12,9 @@ use ottla_testkit::{Cluster, Release};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use super::{
+    gauges::Gauges,
     journal::Journal,
+    logs::Logs,
     member::{self, Command, Commits, Exit, Habits, Persona, Subscription},
     plan::Plan,
 };
@@ -31,6 +33,7 @@ pub(crate) struct Life {
     commands: mpsc::UnboundedSender<Command>,
     task: JoinHandle<()>,
     ending: bool,
+    gauges: Gauges,
 }
 
 impl Life {
@@ -117,6 +120,7 @@ impl Group {
             commands,
             task,
             ending: false,
+            gauges: Gauges::default(),
         });
     }
 
@@ -132,6 +136,12 @@ impl Group {
     pub(crate) fn auto_committers(&self) -> BTreeSet<Member> {
         let personas = self.lives.iter().map(|life| &life.persona);
         personas.filter(|it| it.habits.commits == Commits::Auto).map(|it| it.member).collect()
+    }
+
+    pub(crate) fn look_at_gauges(&mut self, logs: &Logs) {
+        for Life { handle, gauges, persona, .. } in self.living() {
+            handle.get().into_iter().for_each(|handle| gauges.look(handle, persona, logs));
+        }
     }
 
     /// Whether every member is in the group or has gone, so that no commit from outside is to come.
@@ -164,6 +174,7 @@ impl Group {
     pub(crate) async fn close(&mut self) {
         self.living().for_each(|life| life.tell(Command::Exit(Exit::CommitAndClose)));
         for life in &mut self.lives {
+            life.gauges.report(&life.persona);
             if let Some(panic) = (&mut life.task).await.err().and_then(|e| e.try_into_panic().ok())
             {
                 std::panic::resume_unwind(panic);

@@ -23,6 +23,9 @@ const DURING_THE_RUN: i64 = 1 << 43;
 pub(crate) fn id_of(value: Option<&[u8]>) -> u64 {
     value.and_then(<[u8]>::first_chunk).map_or(u64::MAX, |id| u64::from_be_bytes(*id))
 }
+/// Sizes in bytes, of which the second is an upper bound for a record without padding.
+const BATCH_HEADER: usize = 61;
+const SMALL_RECORD: usize = 20;
 
 struct Tracked {
     partition: Partition,
@@ -46,6 +49,8 @@ pub(crate) struct Logs {
     /// Each with the log and the index of every record in its open transaction.
     producers: [(TransactionalProducer, Vec<(usize, usize)>); 2],
     last_id: u64,
+    /// In bytes, before compression.
+    pub(crate) largest_batch: usize,
 }
 
 impl Logs {
@@ -60,6 +65,7 @@ impl Logs {
             has_begun: false,
             producers: [(); 2].map(|()| (cluster.transactional_producer(), Vec::new())),
             last_id: 0,
+            largest_batch: 0,
         };
         for topic in plan.topics {
             match rng.one_in(12) {
@@ -163,6 +169,8 @@ impl Logs {
         let keyed: Vec<_> = (1..=count).map(|n| (self.last_id + n, rng.u8(..12))).collect();
         self.last_id += count;
         let padding = if self.plan.backlog { rng.pick(&[0, 60, 300]) } else { 0 };
+        self.largest_batch =
+            self.largest_batch.max(BATCH_HEADER + keyed.len() * (SMALL_RECORD + padding));
         let records = keyed.iter().map(|(id, key)| {
             let record =
                 Record::from(([*key], [&id.to_be_bytes()[..], &vec![0; padding]].concat()));

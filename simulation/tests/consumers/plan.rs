@@ -16,6 +16,7 @@ pub(crate) const SESSION: Duration = ms(1000);
 pub(crate) const DRAIN: Duration = ms(300);
 /// The shortest `offsets.retention.minutes` that Kafka allows.
 pub(crate) const RETENTION: Duration = ms(60_000);
+pub(crate) const RECOVERY: Duration = ms(20_000);
 const HEARTBEAT: Duration = ms(300);
 const RACKS: [&str; 3] = ["east", "west", "north"];
 
@@ -46,8 +47,9 @@ pub(crate) struct Plan {
     pub(crate) lull: bool,
     /// Commits say what is finished beyond them, and no member's drops that.
     pub(crate) ack_metadata: bool,
-    /// How long a request and its reply take at least.
-    pub(crate) latency: Duration,
+    pub(crate) round_trip: Duration,
+    /// The bytes a second of each member's link.
+    bandwidth: Option<u64>,
 }
 
 impl Plan {
@@ -74,12 +76,16 @@ impl Plan {
             backlog: rng.one_in(8),
             lull: !rough && rng.one_in(30),
             ack_metadata: !rng.one_in(3),
-            latency: ms(rng.pick(&[0, 0, 1, 7])),
+            round_trip: ms(rng.pick(&[0, 0, 0, 2, 14, 50])),
+            // On the slowest, a large response takes longer than a request may.
+            bandwidth: rng
+                .one_in(5)
+                .then(|| rng.pick(&[if rough { 8000 } else { 50_000 }, 400_000])),
         }
     }
 
     pub(crate) fn cluster(&self, rng: &mut Rng) -> Cluster {
-        let builder = Cluster::builder()
+        let mut builder = Cluster::builder()
             .brokers(self.brokers)
             .release(self.release)
             .request_log_len(0)
@@ -88,10 +94,20 @@ impl Plan {
             .initial_rebalance_delay(ms(rng.pick(&[0, 0, 100])))
             .consumer_heartbeat_interval(HEARTBEAT)
             .consumer_session_timeout(SESSION);
-        if self.racks { builder.racks(RACKS[..self.brokers].to_vec()) } else { builder }.start()
+        if self.racks {
+            builder = builder.racks(RACKS[..self.brokers].to_vec());
+        }
+        if rng.one_in(10) {
+            builder = builder.charge_fetch_limits_in_advance();
+        }
+        builder.start()
     }
 
-    pub(crate) fn limits(&self) -> Limits {
+    /// `largest_batch` is in bytes, before compression.
+    pub(crate) fn limits(&self, largest_batch: usize) -> Limits {
+        // A few requests in a row, on a new connection and behind a large response.
+        let transfer = self.bandwidth.map_or(0, |rate| 1000 * (4000 + largest_batch as u64) / rate);
+        let travel = 8 * self.round_trip + ms(transfer);
         let overlap = match self.protocol {
             _ if !self.rough => Duration::ZERO,
             // The broker does not tell its session timeout, so members assume the default.
@@ -100,14 +116,17 @@ impl Plan {
             Protocol::Eager | Protocol::Cooperative => 2 * SESSION,
         };
         // What is in flight, a commit or the news of a deletion, is as slow as the faults make it.
-        let in_flight = ms(if self.rough { 6000 } else { 600 });
+        let in_flight = ms(if self.rough { 6000 } else { 600 }) + travel;
         Limits {
             overlap,
-            recovery: ms(20_000),
+            recovery: RECOVERY,
             reset: self.reset,
             stale_commit: (self.release < Release::V4_2).then_some(in_flight),
-            start_stored: (!self.rough).then_some(ms(250)),
+            start_stored: (!self.rough).then_some(ms(250) + travel),
             commit_renewed: (!self.rough).then_some(RETENTION * 2 / 3),
+            prefetch_excess: 2 * largest_batch + 1000,
+            starvation: ms(2500) + travel,
+            fetch_in_flight: ms(450) + travel,
         }
     }
 
@@ -126,9 +145,12 @@ impl Plan {
             true => IsolationLevel::ReadCommitted,
             false => IsolationLevel::ReadUncommitted,
         };
+        let link = cluster.link(member.to_string());
+        link.set_round_trip(self.round_trip);
+        link.set_bandwidth(self.bandwidth);
         let servers = format!("{},{}", cluster.bootstrap_servers(), cluster.load_balancer());
         let mut config = ConsumerConfig::new(servers)
-            .connector(cluster.link(member.to_string()).connector())
+            .connector(link.connector())
             .client_id(member.to_string())
             .group_id(GROUP)
             .random_seed(rng.u64(..1 << 31))
@@ -137,11 +159,11 @@ impl Plan {
             .auto_commit_interval(ms(rng.pick(&[70, 300, 900, 5000])))
             .commit_finished_offsets(self.ack_metadata || rng.bool())
             .max_poll_records(rng.pick(&[1, 3, 500]))
-            .max_unacked_records(rng.pick(&[1, 4, 12, 10_000]))
-            .max_unacked_bytes(rng.pick(&[1, 2000, 1 << 20, 1 << 20]))
+            .max_unacked_records(habits.unacked_records)
+            .max_unacked_bytes(habits.unacked_bytes)
             .max_partition_fetch_bytes(rng.pick(&[1, 200, 1 << 20]))
             .fetch_max_bytes(rng.pick(&[1, 400, 1 << 20, 1 << 20]))
-            .prefetch_max_bytes(rng.pick(&[1, 600, 4000, 1 << 20]))
+            .prefetch_max_bytes(habits.prefetch_bytes)
             .decode_tasks(rng.pick(&[0, 0, 1, 2]))
             .fetch_max_wait(ms(rng.pick(&[300, 700])))
             .max_poll_interval(ms(2000) * slack)

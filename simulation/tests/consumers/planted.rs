@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use ottla_simulation::{
     Breach,
-    consumers::{Event, History, Reset, check},
+    consumers::{Event, History, Holding, Reset, check},
 };
 
 use super::run::simulate;
@@ -92,4 +92,29 @@ fn the_checker_sees_a_close_that_hides_its_failed_commit() {
             }
         }
     });
+}
+
+#[test]
+fn the_checker_sees_batches_that_are_fetched_twice() {
+    is_found(Breach::Refetched, |history| {
+        let events = std::mem::take(&mut history.events).into_iter();
+        let copies = |event: &Event| 1 + usize::from(matches!(event, Event::Fetched { .. }));
+        history.events = events.flat_map(|it| vec![it.clone(); copies(&it.1)]).collect();
+    });
+}
+
+#[test]
+fn the_checker_sees_prefetch_that_ignores_its_bound() {
+    is_found(Breach::Memory, |history| {
+        for (_, event) in &mut history.events {
+            if let Event::Held { what: Holding::PrefetchedBytes, bound, .. } = event {
+                *bound = 600.min(*bound);
+            }
+        }
+    });
+}
+
+#[test]
+fn the_checker_sees_a_partition_that_waits() {
+    is_found(Breach::Stalled, |history| history.limits.starvation = Duration::ZERO);
 }

@@ -10,7 +10,7 @@ use super::{
     faults::{World, repertoire},
     group::Life,
     journal::Journal,
-    plan::{GROUP, Plan},
+    plan::{GROUP, Plan, RECOVERY},
     wiretap::Wiretap,
 };
 use crate::{
@@ -31,8 +31,9 @@ pub(crate) fn simulate(seed: u64, trace: bool) -> History {
         Wiretap::install(&cluster, &journal, &plan);
         let mut world = World::new(cluster, journal.clone(), plan, rng);
         journal.write(Event::Note(traffic.during(play(&mut world)).await));
+        let limits = plan.limits(world.logs.largest_batch);
         let (auto_committers, logs) = (world.group.auto_committers(), world.logs.into_truth());
-        History { events: journal.take_events(), logs, auto_committers, limits: plan.limits() }
+        History { events: journal.take_events(), logs, auto_committers, limits }
     })
 }
 
@@ -61,7 +62,8 @@ async fn misbehave(world: &mut World) {
         if world.plan.lull && step == steps / 2 {
             world.lull().await;
         }
-        sleep(world.rng.time(pace)).await;
+        let time = world.rng.time(pace);
+        world.wait(time).await;
         world.outages.repair(world.journal.now());
         if world.rng.one_in(6) {
             world.logs.create_topics(&mut world.rng);
@@ -82,16 +84,16 @@ async fn recover(world: &mut World) {
     world.logs.create_topics(&mut world.rng);
     world.journal.calm_down();
     world.journal.write(Event::Calm);
-    let deadline = world.journal.now() + world.plan.limits().recovery;
+    let deadline = world.journal.now() + RECOVERY;
     world.group.living().for_each(Life::calm_down);
     // A commit that its sender has given up on may still arrive, and undo a later one.
-    sleep(world.outages.longest_delay() + 2 * world.plan.latency).await;
+    sleep(world.outages.longest_delay() + world.plan.round_trip).await;
     world.logs.conclude(&mut world.rng);
     while world.journal.now() <= deadline {
         if world.group.living().next().is_none() {
             world.group.join(&mut world.rng);
         }
-        sleep(ms(100)).await;
+        world.wait(ms(100)).await;
         if world.logs.are_committed()
             && world.group.is_settled()
             && world.group.counters().all(|(.., count)| count == 0)

@@ -11,6 +11,7 @@ use ottla_testkit::{
     Cluster, Received,
     protocol::{Request, messages::*},
 };
+use tokio::time::Instant;
 
 use super::{
     journal::{Journal, number, topic_number},
@@ -18,10 +19,10 @@ use super::{
 };
 use crate::traffic::print_replies;
 
-/// The sender of each request that is being handled. A hook that sees a reply gets only the body of
+/// The sender and the arrival of each request that is being handled. A hook that sees a reply gets only the body of
 /// its request, which its address identifies.
 #[derive(Clone, Default)]
-pub(crate) struct Wiretap(Arc<Mutex<BTreeMap<usize, Member>>>);
+pub(crate) struct Wiretap(Arc<Mutex<BTreeMap<usize, (Member, Instant)>>>);
 
 impl Wiretap {
     /// Hooks act in the order of their making, so these see a reply before any fault delays it.
@@ -43,6 +44,9 @@ impl Wiretap {
             let (tap, book) = (wiretap.clone(), journal.clone());
             let inform = move |request: &_, _: &mut _| tap.note_metadata(request, &book);
             cluster.on::<MetadataRequest>().always().rewrite(inform);
+            let (tap, book) = (wiretap.clone(), journal.clone());
+            let fetched = move |request: &_, reply: &mut _| tap.note_fetch(request, reply, &book);
+            cluster.on::<FetchRequest>().always().rewrite(fetched);
         }
         if journal.trace {
             print_replies::<ConsumerGroupHeartbeatRequest>(cluster, journal);
@@ -56,31 +60,43 @@ impl Wiretap {
             print_replies::<OffsetForLeaderEpochRequest>(cluster, journal);
             print_replies::<SyncGroupRequest>(cluster, journal);
         }
-        let latency = plan.latency;
-        if !latency.is_zero() {
-            cluster.on_any().always().delay(latency);
-            cluster.on_any().always().delay_reply(latency);
-        }
     }
 
     fn hear(&self, request: &Received) {
         let commit = request.body::<OffsetCommitRequest>().map(address);
-        if let Some(body) = commit.or(request.body::<MetadataRequest>().map(address)) {
+        let fetch = request.body::<FetchRequest>().map(address);
+        if let Some(body) = commit.or(fetch).or(request.body::<MetadataRequest>().map(address)) {
             let member = request.client_id.as_ref().and_then(|id| id.parse().ok());
-            self.0.lock().unwrap().insert(body, member.expect("a member's number"));
+            self.0.lock().unwrap().insert(body, (member.expect("a member's number"), request.at));
         }
     }
 
-    fn sender(&self, request: &impl Request) -> Member {
+    fn sender(&self, request: &impl Request) -> (Member, Instant) {
         self.0.lock().unwrap().remove(&address(request)).expect("it was heard")
     }
 
     fn note_metadata(&self, request: &MetadataRequest, journal: &Journal) {
-        let member = self.sender(request);
+        let (member, _) = self.sender(request);
         for name in TOPICS {
             let is_it = |topic: &MetadataRequestTopic| topic.name.as_deref() == Some(name);
             if request.topics.as_ref().is_none_or(|topics| topics.iter().any(is_it)) {
                 journal.write(Event::Informed { member, topic: topic_number(name) });
+            }
+        }
+    }
+
+    fn note_fetch(&self, request: &FetchRequest, reply: &FetchResponse, journal: &Journal) {
+        let (member, arrival) = self.sender(request);
+        for topic in &reply.responses {
+            for data in &topic.partitions {
+                let mut rest = data.records.as_deref().unwrap_or_default();
+                while let Some((base_offset, bytes)) = first_batch(rest) {
+                    let partition =
+                        number(&TopicPartition::new(&*topic.topic, data.partition_index));
+                    let waited = arrival.elapsed();
+                    journal.write(Event::Fetched { member, partition, base_offset, bytes, waited });
+                    rest = &rest[bytes..];
+                }
             }
         }
     }
@@ -91,7 +107,7 @@ impl Wiretap {
         reply: &OffsetCommitResponse,
         journal: &Journal,
     ) {
-        let member = Some(self.sender(request));
+        let member = Some(self.sender(request).0);
         for (topic, answers) in request.topics.iter().zip(&reply.topics) {
             let answered = topic.partitions.iter().zip(&answers.partitions);
             for (sent, _) in answered.filter(|(_, answer)| answer.error_code.is_ok()) {
@@ -104,6 +120,14 @@ impl Wiretap {
             }
         }
     }
+}
+
+/// The base offset and the size of the batch that `records` start with, if it is whole.
+fn first_batch(records: &[u8]) -> Option<(i64, usize)> {
+    let (base_offset, rest) = records.split_first_chunk()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let after = rest.get(u32::from_be_bytes(*length) as usize..)?;
+    Some((i64::from_be_bytes(*base_offset), records.len() - after.len()))
 }
 
 fn address(request: &impl Request) -> usize {

@@ -4,6 +4,7 @@
 //! hands every event to those that it concerns.
 
 mod fates;
+mod flow;
 mod owners;
 mod start;
 mod story;
@@ -31,6 +32,7 @@ pub fn check(history: &History) -> Result<(), Violation> {
         checker.step += 1;
         locate(checker.apply(event, *now), || format!("at {now:?} in {event:?}"))?;
     }
+    flow::check(history)?;
     let Some(calm) = checker.calm else { return broken(Breach::Stalled, "faults never stopped") };
     checker.partitions.iter().try_for_each(|(number, partition)| {
         let verdict = (partition.owners.check_overlap(history.limits.overlap))
@@ -245,6 +247,10 @@ impl<'a> Checker<'a> {
             Event::Calm => self.calm = Some(now),
             Event::Leftover { count: 1.., .. } => return broken(Breach::Leak, "it is not zero"),
             Event::Overdue(_) => return broken(Breach::Stalled, "it is overdue"),
+            Event::Fetched { .. }
+            | Event::LeaderMoved { .. }
+            | Event::Held { .. }
+            | Event::Starved { .. } => {}
             Event::Failed { .. } | Event::Leftover { .. } | Event::Note(_) => {}
         }
         Ok(())

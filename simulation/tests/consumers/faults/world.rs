@@ -1,6 +1,9 @@
 //! The parts of a run, and what each fault does to them.
 
+use std::time::Duration;
+
 use fastrand::Rng;
+use ottla_simulation::consumers::Event;
 use ottla_testkit::{Broker, Cluster, protocol::ApiKey};
 use tokio::time::sleep;
 
@@ -11,7 +14,7 @@ use super::{
 use crate::{
     consumers::{
         group::Group,
-        journal::Journal,
+        journal::{Journal, number},
         logs::Logs,
         member::{Command, Exit, Subscription},
         plan::{GROUP, Plan, RETENTION, SESSION},
@@ -36,6 +39,19 @@ impl World {
         let group = Group::new(&cluster, &journal, plan, &mut rng);
         let outages = Outages::new(&cluster, &journal);
         Self { cluster, journal, plan, logs, group, rng, outages }
+    }
+
+    /// Lets time pass, and looks at the members' figures meanwhile.
+    pub(crate) async fn wait(&mut self, mut time: Duration) {
+        loop {
+            let step = time.min(ms(250));
+            sleep(step).await;
+            self.group.look_at_gauges(&self.logs);
+            time -= step;
+            if time.is_zero() {
+                return;
+            }
+        }
     }
 
     pub(crate) async fn inflict(&mut self, fault: Fault) {
@@ -82,7 +98,11 @@ impl World {
                 self.logs.truncate(rng);
                 (0..rng.u32(..6)).for_each(|_| self.logs.produce(rng));
             }
-            MoveLeader if broker.is_running() => partition.move_leader(broker.id()),
+            MoveLeader if broker.is_running() => {
+                partition.move_leader(broker.id());
+                self.journal
+                    .write(Event::LeaderMoved { partition: number(partition.topic_partition()) });
+            }
             MoveCoordinator if broker.is_running() => coordinator.move_coordinator(broker.id()),
             AddPartition | MoveLeader | MoveCoordinator => {}
             EvictFetchSessions => broker.evict_fetch_sessions(),
@@ -185,7 +205,7 @@ impl World {
     /// Nothing is written for longer than offsets are kept, and then the group is empty for a moment.
     pub(crate) async fn lull(&mut self) {
         self.journal.print(|| "a lull".to_owned());
-        sleep(RETENTION + ms(5000)).await;
+        self.wait(RETENTION + ms(5000)).await;
         for life in self.group.living() {
             if self.rng.bool() { life.crash() } else { life.tell(Command::Exit(Exit::Close)) }
         }

@@ -40,6 +40,9 @@ pub(crate) struct Habits {
     pub(crate) callbacks_fail: bool,
     /// Makes the seek that `Error::BadBatch` advises.
     pub(crate) skips_bad_batches: bool,
+    pub(crate) prefetch_bytes: usize,
+    pub(crate) unacked_records: usize,
+    pub(crate) unacked_bytes: usize,
     /// The longest times that a record and a callback take, in milliseconds.
     pub(crate) work: u64,
     pub(crate) callback: u64,
@@ -76,6 +79,9 @@ impl Habits {
             drops_acks: processor.is_none() && rng.one_in(4),
             callbacks_fail: rng.one_in(4),
             skips_bad_batches: rng.bool(),
+            prefetch_bytes: rng.pick(&[1, 600, 4000, 1 << 20]),
+            unacked_records: rng.pick(&[1, 4, 12, 10_000]),
+            unacked_bytes: rng.pick(&[1, 2000, 1 << 20, 1 << 20]),
             work: rng.pick(&[0, 40, 250, 1500]),
             callback: rng.pick(&[0, 0, 150, if plan.rough { 3000 } else { 300 }]),
         }
