@@ -8,12 +8,14 @@ import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.TimeUnit;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 
 /** Java's side of the benchmark; see job.rs. */
 public final class Bench {
     private static final Duration POLL = Duration.ofSeconds(1);
+    private static final long SLOW_RATE = 700;
     private static final OperatingSystemMXBean SYSTEM = ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
 
     private long count, checksum, first;
@@ -24,12 +26,13 @@ public final class Bench {
         Map<String, Object> config = new HashMap<>();
         for (String pair : List.of(args).subList(4, args.length)) config.put(pair.split("=", 2)[0], pair.split("=", 2)[1]);
 
-        if (!mode.equals("stall")) warmUp(config, topic, records);
+        if (mode.equals("drain") || mode.equals("tail")) warmUp(config, topic, records);
         long cpu = SYSTEM.getProcessCpuTime(), started = System.nanoTime();
         var consumer = open(config, topic);
         if (mode.equals("tail")) tail(consumer);
         Bench bench = new Bench();
-        bench.read(consumer, mode.equals("stall") ? 1 : records);
+        if (mode.equals("slow")) bench.readSlowly(consumer, records);
+        else bench.read(consumer, mode.equals("stall") ? 1 : records);
         if (mode.equals("stall")) Thread.sleep(2000);
         long usedCpu = SYSTEM.getProcessCpuTime() - cpu, wall = System.nanoTime() - started;
         System.out.println(bench.count + " " + bench.checksum + " " + usedCpu + " " + wall + " " + (bench.first - started));
@@ -54,6 +57,13 @@ public final class Bench {
 
     private void read(Consumer<ByteBuffer, ByteBuffer> consumer, long wanted) {
         while (count < wanted) add(consumer.poll(POLL));
+    }
+
+    private void readSlowly(Consumer<ByteBuffer, ByteBuffer> consumer, long wanted) throws InterruptedException {
+        while (count < wanted) {
+            add(consumer.poll(POLL));
+            TimeUnit.NANOSECONDS.sleep(first + TimeUnit.SECONDS.toNanos(count) / SLOW_RATE - System.nanoTime());
+        }
     }
 
     private void add(ConsumerRecords<ByteBuffer, ByteBuffer> records) {

@@ -17,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
+const slowRate = 700
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		log.Fatal(err)
@@ -59,7 +61,10 @@ func options(topic string, settings []string) []kgo.Opt {
 
 func main() {
 	mode, topic, wanted := os.Args[1], os.Args[3], must(strconv.ParseInt(os.Args[4], 10, 64))
+	pollSize := 0 // All that is buffered.
 	switch mode {
+	case "slow":
+		pollSize = 500
 	case "stall":
 		wanted = 1
 	case "tail":
@@ -80,12 +85,15 @@ func main() {
 	cpu, started := cpuTime(), time.Now()
 	client := must(kgo.NewClient(options(topic, os.Args[5:])...))
 	for count < wanted {
-		fetches := client.PollFetches(context.Background())
+		fetches := client.PollRecords(context.Background(), pollSize)
 		must(0, fetches.Err())
 		if count == 0 {
 			first = time.Since(started)
 		}
 		fetches.EachRecord(handle)
+		if mode == "slow" {
+			time.Sleep(first + time.Duration(count)*time.Second/slowRate - time.Since(started))
+		}
 	}
 	if mode == "stall" {
 		time.Sleep(2 * time.Second)

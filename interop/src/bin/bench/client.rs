@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use ottla_interop::process::Process;
 use ottla_interop::{Version, cache, unique};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::cluster::Access;
 
@@ -41,7 +43,7 @@ impl Client {
             }
             Self::Kacrab => "0.4, `poll` on a current-thread runtime",
             Self::Rdkafka => "0.40 with librdkafka 2.16, `BaseConsumer::poll`",
-            Self::FranzGo => "1.22.3, `PollFetches`",
+            Self::FranzGo => "1.22.3, `PollRecords`",
             Self::Java => {
                 "4.4.0, `ByteBuffer` keys and values, after a warm-up pass in the same JVM"
             }
@@ -117,10 +119,17 @@ pub(crate) struct Setup {
 impl Setup {
     /// Only the settings that the report states.
     pub(crate) fn tuned(client: Client, overrides: &[Override]) -> Self {
-        let overrides =
-            overrides.iter().filter(|o| o.client == client).map(|o| (&*o.key, &*o.value));
-        let settings = client.tuning().iter().copied().chain(overrides);
-        Self { client, settings: settings.map(|(key, value)| (key.into(), value.into())).collect() }
+        let mut setup = Self::untuned(client, overrides);
+        for &(key, value) in client.tuning() {
+            setup.settings.entry(key.into()).or_insert(value.into());
+        }
+        setup
+    }
+
+    /// The client's defaults, but for the command line.
+    pub(crate) fn untuned(client: Client, overrides: &[Override]) -> Self {
+        let overrides = overrides.iter().filter(|o| o.client == client);
+        Self { client, settings: overrides.map(|o| (o.key.clone(), o.value.clone())).collect() }
     }
 
     pub(crate) fn set(mut self, key: &str, value: impl ToString) -> Self {
@@ -200,10 +209,24 @@ impl Running {
             .with_context(|| format!("it printed {line:?}"))
     }
 
+    /// What it prints when it has done its job.
+    pub(crate) async fn cost(&mut self, limit: Duration) -> Result<[u64; 5]> {
+        let numbers = timeout(limit, self.numbers()).await;
+        numbers.ok().with_context(|| format!("not done in {limit:?}"))?
+    }
+
     pub(crate) fn peak_mib(&self) -> Result<f64> {
+        self.status_mib("VmHWM:")
+    }
+
+    pub(crate) fn resident_mib(&self) -> Result<f64> {
+        self.status_mib("VmRSS:")
+    }
+
+    fn status_mib(&self, label: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(peak.context("no peak memory in /proc")?.trim().parse::<f64>()? / 1024.0)
+        let size = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
+        Ok(size.with_context(|| format!("no {label} in /proc"))?.trim().parse::<f64>()? / 1024.0)
     }
 
     /// Nanoseconds of CPU that its live threads have used. The process's own figure is only good to 10 ms.

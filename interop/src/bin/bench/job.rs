@@ -9,11 +9,15 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// How long a stalled reader leaves its client to fill its buffers.
 pub(crate) const STALL: Duration = Duration::from_secs(2);
+/// How many records a slow reader handles in a second.
+pub(crate) const SLOW_RATE: u32 = 700;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// Reads all the records, and prints the cost.
     Drain,
+    /// As `Drain`, but waits after each poll, so that it reads at [`SLOW_RATE`].
+    Slow,
     /// Reads one poll, waits for [`STALL`], and prints the cost.
     Stall,
     /// Prints the partition, offset and age in microseconds of each record.
@@ -33,6 +37,7 @@ impl Job {
         let [mode, variant, topic, records, settings @ ..] = words else { return None };
         let mode = match mode.as_str() {
             "drain" => Mode::Drain,
+            "slow" => Mode::Slow,
             "stall" => Mode::Stall,
             "tail" => Mode::Tail,
             _ => return None,
@@ -54,7 +59,7 @@ impl Job {
         Tally {
             tail: self.mode == Mode::Tail,
             wanted: match self.mode {
-                Mode::Drain => self.records,
+                Mode::Drain | Mode::Slow => self.records,
                 Mode::Stall => 1,
                 Mode::Tail => u64::MAX,
             },
@@ -110,6 +115,12 @@ impl Tally {
         self.checksum += weight(partition, offset, key.unwrap_or_default(), value);
     }
 
+    /// How long a slow reader still works on the records that it has.
+    pub(crate) fn work_left(&self) -> Duration {
+        let done = self.first + Duration::from_secs(self.count) / SLOW_RATE;
+        done.saturating_sub(self.started.elapsed())
+    }
+
     #[cold]
     fn observe(&mut self, partition: i32, offset: i64, value: &[u8]) {
         self.first = self.started.elapsed();
@@ -121,12 +132,16 @@ impl Tally {
         }
     }
 
-    /// Prints the records, the checksum, and nanoseconds of CPU, on the clock and to the first record. Then it
-    /// stays, so that its peak memory can be read.
-    pub(crate) fn finish(&self) -> ! {
+    /// Prints the records, the checksum, and nanoseconds of CPU, on the clock and to the first record.
+    pub(crate) fn print(&self) {
         let [cpu, wall, first] =
             [cpu_time() - self.cpu, self.started.elapsed(), self.first].map(|d| d.as_nanos());
         println!("{} {} {cpu} {wall} {first}", self.count, self.checksum);
+    }
+
+    /// Prints, and then stays, so that its peak memory can be read.
+    pub(crate) fn finish(&self) -> ! {
+        self.print();
         loop {
             std::thread::park();
         }

@@ -4,6 +4,7 @@ mod chart;
 mod client;
 mod cluster;
 mod floor;
+mod flow;
 mod job;
 mod measure;
 mod ottla;
@@ -22,13 +23,25 @@ use clap::{Parser, Subcommand};
 
 use crate::client::{Client, Override};
 use crate::cluster::Cluster;
+use crate::flow::FAR;
 use crate::job::Job;
 use crate::measure::{Bench, IDLE, LIVE, REPLAY};
 use crate::results::Results;
-use crate::shape::{HANDLERS, PLAIN, SHAPES, Shape, WIDE};
+use crate::shape::{BACKLOG, HANDLERS, HUGE, NARROW, PAUSED, PLAIN, SHAPES, Shape, WIDE};
 
 const STALL: &str = "stall";
-const EXPERIMENTS: [&str; 5] = [LIVE, IDLE, STALL, HANDLERS.name, REPLAY];
+const EXPERIMENTS: [&str; 10] = [
+    LIVE,
+    IDLE,
+    STALL,
+    HANDLERS.name,
+    REPLAY,
+    FAR,
+    BACKLOG.name,
+    NARROW.name,
+    PAUSED.name,
+    HUGE.name,
+];
 const QUICK: [&str; 4] = ["100b", "100b-lz4", "1k", "1000p"];
 
 /// Measures ottla beside other Kafka clients on a real broker, and writes a table and a chart.
@@ -106,7 +119,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(Child::Client { client, job }) = &options.child {
         let job = Job::parse(job)
-            .context("expected drain|stall|tail VARIANT TOPIC RECORDS [KEY=VALUE]...")?;
+            .context("expected drain|slow|stall|tail VARIANT TOPIC RECORDS [KEY=VALUE]...")?;
         return match client {
             Client::Ottla => ottla::run(&job),
             Client::Floor => floor::run(&job),
@@ -156,6 +169,11 @@ async fn measure(options: &Options) -> Result<()> {
             (LIVE, _) => bench.live().await?,
             (IDLE, _) => bench.idle().await?,
             (REPLAY, _) => bench.replay().await?,
+            (FAR, _) => bench.far().await?,
+            _ if name == BACKLOG.name => bench.backlog().await?,
+            _ if name == NARROW.name => bench.narrow().await?,
+            _ if name == PAUSED.name => bench.paused().await?,
+            _ if name == HUGE.name => bench.huge().await?,
             (STALL, _) => {
                 bench.stall(&PLAIN).await?;
                 bench.stall(&WIDE).await?;

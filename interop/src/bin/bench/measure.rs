@@ -1,11 +1,11 @@
-//! The experiments.
+//! The experiments on loopback, with a reader that keeps up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ottla_interop::{eventually, within};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::Options;
 use crate::client::{Client, Running, Setup};
@@ -27,16 +27,20 @@ pub(crate) struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    fn setup(&self, client: Client, reset: &str) -> Setup {
+    pub(crate) fn setup(&self, client: Client, reset: &str) -> Setup {
         Setup::tuned(client, &self.options.overrides).connect(&self.cluster.access, reset)
     }
 
-    fn consumers(&self) -> Vec<Client> {
+    pub(crate) fn consumers(&self) -> Vec<Client> {
         self.options.clients.iter().copied().filter(|&client| client != Client::Floor).collect()
     }
 
     /// Shows and keeps figures. A peer's failure goes into the report; one of our own ends the run.
-    fn record(&mut self, entry: Entry, outcome: Result<Vec<(Metric, f64)>>) -> Result<()> {
+    pub(crate) fn record(
+        &mut self,
+        entry: Entry,
+        outcome: Result<Vec<(Metric, f64)>>,
+    ) -> Result<()> {
         let (name, client, variant) = entry;
         eprint!("  {client:9}{variant:13}");
         match outcome {
@@ -121,14 +125,22 @@ impl Bench<'_> {
         if client == Client::Floor {
             setup = setup.set("partitions", shape.partitions);
         }
-        let mut running =
-            setup.start(mode, variant, topic, self.options.scaled(shape.records)).await?;
-        let limit = Duration::from_secs(self.options.limit);
-        let numbers = timeout(limit, running.numbers())
-            .await
-            .ok()
-            .with_context(|| format!("not done in {limit:?}"))??;
-        Ok((numbers, running.peak_mib()?))
+        self.run(&setup, [mode, variant, topic], self.options.scaled(shape.records)).await
+    }
+
+    /// Runs one job to its end. Returns what the client printed, and its peak memory.
+    pub(crate) async fn run(
+        &self,
+        setup: &Setup,
+        [mode, variant, topic]: [&str; 3],
+        records: u64,
+    ) -> Result<([u64; 5], f64)> {
+        let mut running = setup.start(mode, variant, topic, records).await?;
+        Ok((running.cost(self.limit()).await?, running.peak_mib()?))
+    }
+
+    pub(crate) fn limit(&self) -> Duration {
+        Duration::from_secs(self.options.limit)
     }
 
     /// ottla's processor runs handlers that take time.

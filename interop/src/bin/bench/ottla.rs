@@ -26,6 +26,14 @@ async fn consume(job: &Job) -> Result<()> {
         Consumer::connect(ConsumerConfig::from_pairs(job.settings.iter().cloned())?).await?;
     consumer.subscribe([&job.topic])?;
     match job.variant.as_str() {
+        "plain" if job.mode == Mode::Slow => {
+            while tally.wants_more() {
+                for record in &consumer.poll().await? {
+                    tally.add(record.partition(), record.offset(), record.key(), record.value());
+                }
+                tokio::time::sleep(tally.work_left()).await;
+            }
+        }
         "plain" | "multi-thread" => {
             while tally.wants_more() {
                 for record in &consumer.poll().await? {
@@ -54,6 +62,30 @@ async fn consume(job: &Job) -> Result<()> {
                 tally.add(record.partition(), record.offset(), record.key(), record.value());
                 ack.done();
             }
+        }
+        // Pauses each partition that a poll returns. RECORDS is the number of partitions.
+        "pause" => {
+            while (consumer.paused().len() as u64) < job.records {
+                let records = consumer.poll().await?;
+                consumer.pause(records.partitions().map(|each| each.topic_partition().clone()))?;
+            }
+            tokio::time::sleep(STALL).await;
+        }
+        // Reports before its first poll, which joins the group, and after its last record. Then it
+        // goes on polling.
+        "linger" => {
+            tally.print();
+            tokio::time::sleep(STALL).await;
+            while tally.wants_more() {
+                for record in &consumer.poll().await? {
+                    tally.add(record.partition(), record.offset(), record.key(), record.value());
+                }
+            }
+            tally.print();
+            bail!("a poll past the last record returned {:?}", consumer.poll().await?.len());
+        }
+        "processor" if job.mode == Mode::Slow => {
+            return processor::slow(consumer, job.records, tally).await;
         }
         "processor" => return processor::empty(consumer, job.records, tally).await,
         "handlers" => return processor::busy(consumer, job.records).await,

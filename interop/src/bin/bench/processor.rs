@@ -1,4 +1,4 @@
-//! ottla's key-ordered processor, with a handler that does nothing and with one that takes time.
+//! ottla's key-ordered processor, with a handler that does nothing and with those that take time.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use ottla_consumer::{Consumer, Order, Processor};
 use tokio::sync::Notify;
 
-use crate::job::{Tally, weight};
+use crate::job::{SLOW_RATE, Tally, weight};
 
 pub(crate) const CONCURRENCY: usize = 16;
 
@@ -43,6 +43,22 @@ pub(crate) async fn empty(consumer: Consumer, records: u64, mut tally: Tally) ->
     let report = async {
         totals.finished.notified().await;
         (tally.count, tally.checksum) = (records, totals.sum.load(Relaxed));
+        tally.finish();
+    };
+    Ok(processor.concurrency(CONCURRENCY).order(Order::ByKey).run(consumer, report).await?)
+}
+
+/// The handlers make [`SLOW_RATE`] between them.
+pub(crate) async fn slow(consumer: Consumer, records: u64, mut tally: Tally) -> Result<()> {
+    let totals = Totals::new(records);
+    let processor = Processor::new(move |_, _| async move {
+        tokio::time::sleep(Duration::from_secs(CONCURRENCY as u64) / SLOW_RATE).await;
+        totals.add(0);
+        Ok(())
+    });
+    let report = async {
+        totals.finished.notified().await;
+        tally.count = records;
         tally.finish();
     };
     Ok(processor.concurrency(CONCURRENCY).order(Order::ByKey).run(consumer, report).await?)

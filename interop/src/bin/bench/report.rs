@@ -2,9 +2,14 @@
 
 use crate::Options;
 use crate::client::{Client, Setup};
+use crate::flow::{BANDWIDTH, LINGER, ROUND_TRIPS, SLOW_RECORDS};
+use crate::job::SLOW_RATE;
 use crate::measure::{IDLE, LIVE};
 use crate::results::{Metric, Results, figure};
-use crate::shape::{CALLS, DECODERS, HANDLERS, PLAIN, REPLAYED, SHAPES, WIDE};
+use crate::shape::{
+    BACKLOG, CALLS, DECODERS, DISTANT, HANDLERS, HUGE, NARROW, PAUSED, PLAIN, REPLAYED, SHAPES,
+    WIDE,
+};
 
 /// A title, and the cells that follow it.
 type Row = (String, Vec<Option<String>>);
@@ -92,13 +97,13 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
         "ottla's other calls, on 100 B",
         &["CPU ns", "best peer ÷ it", "rdkafka ÷ it", "Million a second", "it ÷ rdkafka"]
             .map(String::from),
-        CALLS.map(|(variant, title)| {
+        CALLS.map(|(name, variant, title)| {
             let [cpu, rate] =
-                [Metric::Cpu, Metric::Rate].map(|metric| ottla(PLAIN.name, variant, metric));
-            let rdkafka = |metric| plain(PLAIN.name, Client::Rdkafka, metric);
+                [Metric::Cpu, Metric::Rate].map(|metric| ottla(name, variant, metric));
+            let rdkafka = |metric| plain(name, Client::Rdkafka, metric);
             let cells = vec![
                 cpu.map(figure),
-                lead(PLAIN.name, variant, Metric::Cpu),
+                lead(name, variant, Metric::Cpu),
                 ratio(rdkafka(Metric::Cpu), cpu),
                 rate.map(figure),
                 ratio(rate, rdkafka(Metric::Rate)),
@@ -162,7 +167,60 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
         ]
         .map(|(title, name, metric)| row(title, name, metric, vec![lead(name, "plain", metric)])),
     );
-    text + &method(options, results)
+    text + &flow(options, results) + &method(options, results)
+}
+
+fn flow(options: &Options, results: &Results) -> String {
+    let clients = &options.clients;
+    let columns = |more: &[&str]| -> Vec<String> {
+        clients.iter().map(Client::to_string).chain(more.iter().map(ToString::to_string)).collect()
+    };
+    let ottla = |name, variant, metric| results.median((name, Client::Ottla, variant), metric);
+
+    let links = ROUND_TRIPS.iter().flat_map(|&(delay, _)| DISTANT.map(|shape| (delay, shape)));
+    let mut text = table(
+        "Across a delayed link, in MB a second",
+        &columns(&["ottla ÷ best peer", "ottla's peak MiB"]),
+        links.map(|(delay, shape)| {
+            let rate = |&client| results.median((shape.name, client, delay), Metric::Throughput);
+            let peers = clients.iter().filter(|client| client.is_peer());
+            let lead = ratio(rate(&Client::Ottla), peers.filter_map(rate).reduce(f64::max));
+            let memory = ottla(shape.name, delay, Metric::Memory).map(figure);
+            let rates = clients.iter().map(|client| rate(client).map(figure));
+            (format!("{delay}, {}", shape.title), rates.chain([lead, memory]).collect())
+        }),
+    );
+    let handled = figure(BACKLOG.megabytes(options.scaled(SLOW_RECORDS)));
+    text += &table(
+        &format!("A backlog on 64 partitions, read at {SLOW_RATE} records a second"),
+        &columns(&["ottla's `Processor`"]),
+        [
+            (format!("MB downloaded to handle {handled}"), Metric::Downloaded),
+            ("Peak resident MiB".to_owned(), Metric::Memory),
+        ]
+        .map(|(title, metric)| {
+            let plain = |&client| results.median((BACKLOG.name, client, "plain"), metric);
+            let figures =
+                clients.iter().map(plain).chain([ottla(BACKLOG.name, "processor", metric)]);
+            (title, figures.map(|value| value.map(figure)).collect())
+        }),
+    );
+    let link = format!("A link of {} kB a second", BANDWIDTH.get() / 1000);
+    let later = format!("resident MiB {} s later", LINGER.as_secs());
+    text + &table(
+        "ottla at the extremes",
+        &["Figure".into()],
+        [
+            (&*link, "percent of it that is keys and values", NARROW.name, Metric::LinkShare),
+            (PAUSED.title, "peak resident MiB", PAUSED.name, Metric::Memory),
+            (HUGE.title, "resident MiB before", HUGE.name, Metric::MemoryBefore),
+            (HUGE.title, "peak resident MiB", HUGE.name, Metric::Memory),
+            (HUGE.title, &later, HUGE.name, Metric::MemoryAfter),
+        ]
+        .map(|(title, what, name, metric)| {
+            (format!("{title}: {what}"), vec![ottla(name, "plain", metric).map(figure)])
+        }),
+    )
 }
 
 fn method(options: &Options, results: &Results) -> String {
@@ -179,8 +237,11 @@ fn method(options: &Options, results: &Results) -> String {
          Each client is a new process in a new group. It checks CRCs and reads one byte of each value, and all \
          gave the same checksum. CPU is the whole process's. It and the rate count from the creation of the \
          client to its last record, so they include joining the group. Figures are medians of {} interleaved \
-         rounds, except those for a stalled reader, which are from one run. Each client has its default \
-         heartbeat interval.\n\n\
+         rounds, except those for a stalled or slow reader and the extremes, which are from one run. Each \
+         client has its default heartbeat interval.\n\n\
+         Across a delayed link and on a backlog, every client has its default settings. The link is a proxy on \
+         the same cores, values have 10 kB, and the rate counts from the first record. The proxy ends each TCP \
+         connection, so it delays requests and responses, but plays no congestion or socket window.\n\n\
          Records read: {}.\n\n| Client | Measured as | Settings other than its defaults |\n| --- | --- | --- |\n",
         ottla_interop::Version::default(),
         model.map_or(std::env::consts::ARCH, |(_, model)| model),
@@ -192,8 +253,8 @@ fn method(options: &Options, results: &Results) -> String {
             Setup::tuned(client, &options.overrides).pairs().map(|s| format!("`{s}`")).collect();
         text += &format!("| {client} | {} | {} |\n", client.description(), settings.join(", "));
     }
-    for ((name, client, _), failure) in &results.failures {
-        text += &format!("\n{client} has no figure for `{name}`: {failure}.\n");
+    for ((name, client, variant), failure) in &results.failures {
+        text += &format!("\n{client} has no figure for `{name}` ({variant}): {failure}.\n");
     }
     text
 }

@@ -24,6 +24,15 @@ pub(crate) enum Metric {
     IdleCpu,
     /// Percent of the speed at which no handler's slot is ever empty.
     Efficiency,
+    /// Megabytes a second of keys and values, from the first record on.
+    Throughput,
+    /// Megabytes.
+    Downloaded,
+    /// Percent of a link's bandwidth.
+    LinkShare,
+    /// MiB, as is the one below.
+    MemoryBefore,
+    MemoryAfter,
 }
 
 /// Who did what: the name of a shape or an experiment, the client and its variant.

@@ -4,6 +4,8 @@ use ottla_interop::Codec;
 
 use crate::client::Client;
 
+const KEY_SIZE: usize = 12;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
     /// Its name on the command line.
@@ -66,6 +68,42 @@ pub(crate) const HANDLERS: Shape = Shape {
     ..PLAIN
 };
 
+const FAR: Shape = Shape {
+    name: "10k-1p",
+    title: "1 partition",
+    records: 12_000,
+    value_size: 10_000,
+    partitions: 1,
+    ..PLAIN
+};
+/// What is read across a delayed link.
+pub(crate) const DISTANT: [Shape; 3] = [
+    FAR,
+    Shape { name: "10k-4p", title: "4 partitions", records: 30_000, partitions: 4, ..FAR },
+    Shape { name: "10k-12p", title: "12 partitions", records: 60_000, partitions: 12, ..FAR },
+];
+/// More than any client prefetches. A slow reader gets only through its start.
+pub(crate) const BACKLOG: Shape =
+    Shape { name: "backlog", title: "1 KiB", records: 256_000, partitions: 64, ..LARGE };
+/// More than a narrow link carries within the default `request.timeout.ms`.
+pub(crate) const NARROW: Shape = Shape { name: "narrow", records: 19_200, ..BACKLOG };
+pub(crate) const PAUSED: Shape = Shape {
+    name: "pause",
+    title: "`pause` on each partition that `poll` returns; 64 zstd batches of 8 MB",
+    records: 64 * 7700,
+    codec: Codec::Zstd,
+    batch_size: 9_000_000,
+    ..BACKLOG
+};
+pub(crate) const HUGE: Shape = Shape {
+    name: "huge",
+    title: "One zstd batch of 200 MB",
+    records: 192_000,
+    partitions: 1,
+    batch_size: 220_000_000,
+    ..PAUSED
+};
+
 /// In the order that they run. 10,000 partitions burden the broker from then on, so they come last.
 pub(crate) const SHAPES: [Shape; 11] = [
     PLAIN,
@@ -98,24 +136,30 @@ pub(crate) const REPLAYED: [Shape; 3] = [LZ4, ZSTD, GZIP];
 /// The ways to read those: a name for the results, and the value of `decode.tasks`.
 pub(crate) const DECODERS: [(&str, usize); 2] = [("replay", 0), ("replay-ahead", 2)];
 
-/// ottla's other ways to read, which are measured on [`PLAIN`]: the variant's name and its title.
-pub(crate) const CALLS: [(&str, &str); 4] = [
-    ("recv", "`recv`"),
-    ("tracked", "`poll_tracked`, all acked"),
-    ("stream", "`stream`, all acked"),
-    ("processor", "`Processor` by key, empty handler, all keys distinct"),
+/// ottla's other ways to read: the name of the shape, that of the variant, and a title.
+pub(crate) const CALLS: [(&str, &str, &str); 6] = [
+    (PLAIN.name, "recv", "`recv`"),
+    (PLAIN.name, "tracked", "`poll_tracked`, all acked"),
+    (PLAIN.name, "stream", "`stream`, all acked"),
+    (PLAIN.name, "processor", "`Processor` by key, empty handler, all keys distinct"),
+    (WIDE.name, "tracked", "`poll_tracked`, lz4 on 1,000 partitions"),
+    (WIDE.name, "processor", "`Processor`, lz4 on 1,000 partitions"),
 ];
 
 impl Shape {
+    /// The keys and values of so many records.
+    pub(crate) fn megabytes(&self, records: u64) -> f64 {
+        records as f64 * (KEY_SIZE + self.value_size) as f64 / 1e6
+    }
+
     /// The variants in which `client` reads it.
     pub(crate) fn variants(&self, client: Client) -> Vec<&'static str> {
         match client {
             Client::Floor if self.tls => vec![],
-            Client::Ottla if self.name == PLAIN.name => ["plain", "multi-thread"]
-                .into_iter()
-                .chain(CALLS.map(|(variant, _)| variant))
-                .collect(),
-            Client::Ottla => vec!["plain", "multi-thread"],
+            Client::Ottla => {
+                let calls = CALLS.into_iter().filter(|(name, ..)| *name == self.name);
+                ["plain", "multi-thread"].into_iter().chain(calls.map(|call| call.1)).collect()
+            }
             Client::Kacrab if self.name == PLAIN.name => vec!["plain", "multi-thread"],
             _ => vec!["plain"],
         }

@@ -33,6 +33,9 @@ async fn consume(job: &Job) -> Result<(), Box<dyn Error>> {
                 record.value.as_deref(),
             );
         }
+        if job.mode == Mode::Slow {
+            tokio::time::sleep(tally.work_left()).await;
+        }
     }
     if job.mode == Mode::Stall {
         tokio::time::sleep(STALL).await;

@@ -19,6 +19,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if let Some(record) = consumer.poll(Duration::from_secs(1)).transpose()? {
             tally.add(record.partition(), record.offset(), record.key(), record.payload());
         }
+        if job.mode == Mode::Slow {
+            std::thread::sleep(tally.work_left());
+        }
     }
     if job.mode == Mode::Stall {
         std::thread::sleep(STALL);
