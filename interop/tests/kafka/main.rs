@@ -3,6 +3,7 @@
 mod cluster;
 mod commits;
 mod examples;
+mod flow;
 mod groups;
 mod harness;
 mod membership;
