@@ -62,3 +62,6 @@ pub use offset::{CommitOffset, TimedOffset};
 /// The version of rustls that [`ClientConfig::rustls_config`] takes.
 #[cfg(feature = "tls")]
 pub use rustls;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub use serde;

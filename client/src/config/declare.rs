@@ -143,6 +143,7 @@ macro_rules! config_struct {
             use std::path::Path;
 
             $crate::config_methods!($config, $settings, $error);
+            $crate::config_serde!($config);
         };
     };
 }

@@ -1,6 +1,15 @@
-//! Keys of other clients that are not settings here: which to pass over, and which to refuse.
+//! What other clients' files hold that is not a setting here, or not a value that it takes.
+//!
+//! What Java or librdkafka reads is read here too, with a warning for a line that is ignored. A line
+//! is refused only if ignoring it would weaken security or change which records are read.
 
-use super::{Role, guarded_keys, spelling};
+use super::{
+    Config, Role,
+    batch::{Entry, Origin},
+    guarded::Condition,
+    guarded_keys, spelling,
+    value::MOST,
+};
 use crate::trace::event;
 
 /// Keys that change nothing that an application relies on. `*` stands for any ending.
@@ -12,6 +21,11 @@ pub const IGNORED: &[&str] = &[
     "schema.registry.*", "basic.auth.*", "bearer.auth.*", "specific.avro.reader",
     "auto.register.schemas", "use.latest.version", "confluent.*", "spring.json.*",
     "spring.deserializer.*", "dotnet.*", "go.*", "application.id", "admin.*",
+    // Brokers, Connect workers and old clients that share the file.
+    "zookeeper.*", "listeners*", "listener.*", "advertised.listeners", "rest.*", "config.providers.*",
+    "config.storage.*", "offset.storage.*", "status.storage.*", "offset.flush.*", "plugin.path",
+    "security.inter.broker.protocol", "sasl.enabled.mechanisms", "sasl.mechanism.inter.broker.protocol",
+    "sasl.mechanism.controller.protocol", "ssl.principal.mapping.rules",
     // Other clients' metrics, logs and plug-ins.
     "interceptor.classes", "plugin.library.paths", "metric.reporters", "metrics.*",
     "auto.include.jmx.reporter", "enable.metrics.push", "statistics.interval.ms", "debug", "log.*",
@@ -25,6 +39,7 @@ pub const IGNORED: &[&str] = &[
     "socket.max.fails", "socket.nagle.disable", "topic.metadata.propagation.max.ms",
     "topic.metadata.refresh.fast.*", "topic.metadata.refresh.sparse", "offset.store.path",
     "offset.store.sync.interval.ms",
+    "bootstrap.resolve.timeout.ms", "reconnect.backoff.jitter.ms", "enabled_events",
     // These only matter with a mechanism or a handler, whose absence is reported where it counts.
     "sasl.kerberos.*", "sasl.login.*", "sasl.oauthbearer.*", "sasl.client.callback.handler.class",
     "enable.sasl.oauthbearer.unsecure.jwt", "https.ca.*",
@@ -55,32 +70,179 @@ pub const CONSUMER_KEYS: &[&str] = &[
     "max.partition.fetch.bytes", "exclude.internal.topics", "offset.store.method", "topic.blacklist",
 ];
 
-/// Decides about a key that is not a setting. Its value may be a secret, so it is never shown.
-pub(super) fn admit<R: Role>(settings: &R, key: &str, value: &str) -> Result<(), String> {
-    if let Some(guarded) = guarded_keys::<R>().find(|guarded| guarded.key == key) {
-        let harmless = guarded.harmless.iter().any(|word| word.eq_ignore_ascii_case(value));
-        return if harmless || value.is_empty() { Ok(()) } else { Err(guarded.advice.into()) };
+impl<R: Role> Config<R> {
+    /// Decides about a key that is not a setting. Its value may be a secret, so it is never shown.
+    ///
+    /// `has_placeholder` says whether a setting that came with it holds `${...}`.
+    pub(super) fn admit(
+        &mut self,
+        entry: &Entry,
+        origin: Origin,
+        has_placeholder: bool,
+    ) -> Result<(), String> {
+        let (key, is_shared) = (entry.key.as_str(), origin == Origin::Shared);
+        let ignore = |settings: &R, what: &str| {
+            entry.warn(settings, what);
+            Ok(())
+        };
+        if let Some(guarded) = guarded_keys::<R>().find(|guarded| guarded.key == key) {
+            self.tolerated.remove(guarded.key);
+            let is_harmless = |word: &&str| word.eq_ignore_ascii_case(&entry.value);
+            if entry.value.is_empty() || guarded.harmless.iter().any(is_harmless) {
+                return Ok(());
+            }
+            let may_ignore = match guarded.ignored_if {
+                Condition::Never => false,
+                Condition::InFile => is_shared,
+                Condition::NoPlaceholder => is_shared && !has_placeholder,
+                Condition::Setting(other, value) => self.get(other).is_some_and(|it| it == value),
+            };
+            if !may_ignore {
+                return Err(guarded.advice.into());
+            }
+            self.tolerated.insert(guarded.key);
+            return ignore(&self.settings, "ignoring a setting of another client");
+        }
+
+        let mut patterns = IGNORED.iter().chain(R::IGNORED.iter().copied().flatten());
+        let is_known = patterns.any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => key.starts_with(prefix) && !spelling::is_slip::<R>(key),
+            None => key == *pattern,
+        });
+        if is_known && is_shared {
+            return ignore(&self.settings, "ignoring a setting of another client");
+        } else if is_known {
+            let key = looks_like_key(key).then_some(key);
+            event!(self.settings, Debug, key = key; "ignoring a setting of another client");
+            return Ok(());
+        }
+
+        if let Some(meant) = spelling::probably_meant::<R>(key) {
+            // A Connect worker's file has `consumer.security.protocol` beside `security.protocol`.
+            let is_beside_it = self.given.contains_key(meant) && spelling::is_prefixed(key, meant);
+            return if is_beside_it {
+                ignore(&self.settings, &format!("ignoring a setting in favour of `{meant}`"))
+            } else if is_shared && !is_vital::<R>(meant) {
+                ignore(
+                    &self.settings,
+                    &format!("ignoring an unknown setting; did you mean `{meant}`?"),
+                )
+            } else {
+                Err(format!("no such setting; did you mean `{meant}`?"))
+            };
+        }
+
+        // With a word before it, as in `database.ssl.mode`, it is some other program's.
+        let words = spelling::words(key);
+        let is_ours = !is_shared || !self.given.contains_key("security.protocol");
+        let words = &words[..if is_ours { words.len() } else { words.len().min(1) }];
+        if looks_like_key(key) && words.iter().any(|word| SECURITY.contains(&&**word)) {
+            let nearest = spelling::nearest::<R>(key);
+            return Err(format!(
+                "no such setting, and one about security is never ignored; the nearest is `{nearest}`"
+            ));
+        }
+        ignore(&self.settings, "ignoring an unknown setting")
     }
-    let mut patterns = IGNORED.iter().chain(R::IGNORED.iter().copied().flatten());
-    let ignored = patterns.any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => key.starts_with(prefix) && !spelling::is_slip::<R>(key),
-        None => key == *pattern,
-    });
-    if ignored {
-        event!(settings, Debug, key = spelling::printable(key);
-            "ignoring a setting of another client");
-        return Ok(());
+
+    /// Refuses a key that was let through for the sake of a setting that has changed since.
+    pub(super) fn check_tolerated(&self) -> Result<(), crate::Error> {
+        for guarded in guarded_keys::<R>().filter(|guarded| self.tolerated.contains(guarded.key)) {
+            if let Condition::Setting(other, value) = guarded.ignored_if
+                && self.get(other).is_none_or(|it| it != value)
+            {
+                return Err(crate::Error::config(guarded.key, guarded.advice));
+            }
+        }
+        Ok(())
     }
-    if let Some(meant) = spelling::probably_meant::<R>(key) {
-        return Err(format!("no such setting; did you mean `{meant}`?"));
+}
+
+const SECURITY: [&str; 4] = ["ssl", "tls", "sasl", "security"];
+
+/// Whether doing without this setting could weaken security, or change which records are read.
+fn is_vital<R: Role>(key: &str) -> bool {
+    let is_refused =
+        |guarded: &super::Guarded| guarded.key == key && guarded.ignored_if != Condition::InFile;
+    key == super::BOOTSTRAP_SERVERS
+        || R::VITAL.contains(&key)
+        || guarded_keys::<R>().any(is_refused)
+        || key.split('.').any(|word| SECURITY.contains(&word))
+}
+
+/// As opposed to a stray line of PEM text, or of a password.
+pub(super) fn looks_like_key(key: &str) -> bool {
+    let is_dotted = key.contains(['.', '_']);
+    let is_plain =
+        |c: char| c.is_alphabetic() || "._-[]".contains(c) || (is_dotted && c.is_ascii_digit());
+    key.chars().all(is_plain) && (is_dotted || key.len() <= 30)
+}
+
+/// Which of two names of one setting counts, if they are given different values.
+pub(super) enum Precedence {
+    /// Neither: it is an error.
+    None,
+    /// Java's name, in a file that was written for both clients.
+    MainName,
+    Lower,
+}
+
+pub(super) fn precedence<R: Role>(key: &str) -> Precedence {
+    match key {
+        // In librdkafka one is the time between refreshes and the other the age at which an entry
+        // expires, so whichever is lower decides.
+        "metadata.max.age.ms" => Precedence::Lower,
+        // librdkafka's group consumer ignores `auto.commit.enable`, and Java does not know it.
+        "enable.auto.commit" => Precedence::MainName,
+        _ if is_vital::<R>(key) => Precedence::None,
+        _ => Precedence::MainName,
     }
-    if spelling::words(key).iter().any(|word| ["ssl", "tls", "sasl", "security"].contains(&&**word))
-    {
-        let nearest = spelling::nearest::<R>(key);
-        return Err(format!(
-            "no such setting, and one about security is never ignored; the nearest is `{nearest}`"
-        ));
+}
+
+/// What becomes of a value that another client takes and that has no exact equal here.
+pub struct Adjusted {
+    /// The nearest value, or `None` to ignore the line.
+    pub value: Option<String>,
+    /// The warning.
+    pub why: &'static str,
+}
+
+impl Adjusted {
+    pub fn to(value: impl ToString, why: &'static str) -> Option<Self> {
+        Some(Self { value: Some(value.to_string()), why })
     }
-    event!(settings, Warn, key = spelling::printable(key); "ignoring an unknown setting");
-    Ok(())
+
+    pub fn ignore(why: &'static str) -> Option<Self> {
+        Some(Self { value: None, why })
+    }
+}
+
+/// Adjusts the values of the shared settings.
+pub(super) fn adjust(key: &str, value: &str) -> Option<Adjusted> {
+    /// The times that Java reads as a `long`.
+    const LONG: [&str; 8] = [
+        "connections.max.idle.ms",
+        "metadata.max.age.ms",
+        "metadata.recovery.rebootstrap.trigger.ms",
+        "reconnect.backoff.max.ms",
+        "reconnect.backoff.ms",
+        "retry.backoff.max.ms",
+        "retry.backoff.ms",
+        "socket.connection.setup.timeout.ms",
+    ];
+    match (key, value.parse::<i64>().ok()?) {
+        ("topic.metadata.refresh.interval.ms", -1 | 0) => {
+            Adjusted::ignore("metadata is still refreshed every `metadata.max.age.ms`")
+        }
+        ("metadata.max.age.ms", 0) => {
+            Adjusted::to(1, "metadata is refreshed as often as back-off allows")
+        }
+        ("request.timeout.ms" | "default.api.timeout.ms", 0) => {
+            Adjusted::ignore("ignoring a timeout of zero, which nothing could meet")
+        }
+        (_, millis) if millis > MOST as i64 && LONG.contains(&key) => {
+            Adjusted::to(MOST, "using the longest time there is, about 25 days")
+        }
+        _ => None,
+    }
 }

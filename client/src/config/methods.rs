@@ -12,8 +12,11 @@ macro_rules! config_methods {
 
             /// Reads a Java or librdkafka properties file.
             ///
+            /// A line that means nothing here is ignored with a warning, unless that would weaken
+            /// security or change which records are read.
+            ///
             /// # Errors
-            /// If the file cannot be read, or [`set`](Self::set) refuses one of its lines.
+            /// If the file cannot be read, or has such a line or a value that is not allowed.
             pub fn from_file(path: impl AsRef<Path>) -> Result<Self, $error> {
                 let mut config = Self::default();
                 config.set_from_file(path)?;
@@ -23,10 +26,24 @@ macro_rules! config_methods {
             /// Reads the text of a Java or librdkafka properties file.
             ///
             /// # Errors
-            /// If the text is malformed, or [`set`](Self::set) refuses one of its lines.
+            /// If the text is malformed, or as [`from_file`](Self::from_file).
             pub fn from_properties(text: impl AsRef<[u8]>) -> Result<Self, $error> {
                 let mut config = Self::default();
                 config.0.set_from_properties(text.as_ref())?;
+                Ok(config)
+            }
+
+            /// Reads the environment variables that start with `prefix`: under `KAFKA`,
+            /// `KAFKA_CLIENT_ID` is `client.id`.
+            ///
+            /// The variables that Kubernetes sets for a service, such as `KAFKA_PORT`, are passed
+            /// over. The rest are treated as the lines of a [file](Self::from_file).
+            ///
+            /// # Errors
+            /// If `prefix` is empty, or as [`from_file`](Self::from_file).
+            pub fn from_env(prefix: impl AsRef<str>) -> Result<Self, $error> {
+                let mut config = Self::default();
+                config.set_from_env(prefix)?;
                 Ok(config)
             }
 
@@ -62,8 +79,8 @@ macro_rules! config_methods {
             /// Calls [`set`](Self::set) for each pair.
             ///
             /// # Errors
-            /// As `set`, and if two names of one setting are given different values. The configuration is
-            /// then unchanged.
+            /// As `set`, and if two names of a setting about security, or of the servers, are given
+            /// different values. The configuration is then unchanged.
             pub fn set_all(
                 &mut self,
                 pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -79,6 +96,24 @@ macro_rules! config_methods {
             pub fn set_from_file(&mut self, path: impl AsRef<Path>) -> Result<&mut Self, $error> {
                 self.0.set_from_file(path.as_ref())?;
                 Ok(self)
+            }
+
+            /// Lays the environment over the settings so far.
+            ///
+            /// # Errors
+            /// As [`from_env`](Self::from_env). The configuration is then unchanged.
+            pub fn set_from_env(&mut self, prefix: impl AsRef<str>) -> Result<&mut Self, $error> {
+                self.0.set_from_variables(prefix.as_ref(), std::env::vars_os())?;
+                Ok(self)
+            }
+
+            /// Checks the settings against each other, and loads the certificates and keys that
+            /// they name. It needs neither a broker nor a runtime.
+            ///
+            /// # Errors
+            /// The error that connecting would give for these settings.
+            pub fn validate(&self) -> Result<(), $error> {
+                Ok(self.0.validate()?)
             }
 
             /// The value of a setting as text, given or default. A secret reads as `[redacted]`.
@@ -125,4 +160,29 @@ macro_rules! config_methods {
             }
         }
     };
+}
+
+/// It depends on this crate's feature, so that the calling crate need not have one of that name.
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! config_serde {
+    ($config:ident) => {
+        /// Reads a table of settings under their Kafka names, as [`set_all`](Self::set_all) does.
+        /// `_` or `-` may stand for `.`, tables may nest, and a list may stand for commas.
+        impl<'de> $crate::serde::Deserialize<'de> for $config {
+            fn deserialize<D: $crate::serde::Deserializer<'de>>(
+                table: D,
+            ) -> Result<Self, D::Error> {
+                $crate::config::Config::deserialize(table).map(Self)
+            }
+        }
+    };
+}
+
+#[cfg(not(feature = "serde"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! config_serde {
+    ($config:ident) => {};
 }

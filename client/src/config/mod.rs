@@ -2,9 +2,13 @@
 //!
 //! [`config!`](crate::config!) declares a client's public configuration, which wraps a [`Config`].
 
+mod batch;
 pub mod choices;
 mod client_config;
 mod declare;
+#[cfg(feature = "serde")]
+mod deserialize;
+mod environment;
 pub mod foreign;
 mod guarded;
 mod jaas;
@@ -13,27 +17,35 @@ mod properties;
 mod servers;
 mod settings;
 mod spelling;
+mod syntax;
 mod token;
 mod validate;
 pub mod value;
 
-use std::{collections::BTreeMap, fmt, ops::DerefMut, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    fmt,
+    ops::DerefMut,
+    path::Path,
+};
 
+use self::{
+    batch::{Entry, Origin},
+    client_config::SharedOnly,
+    value::{Form, Value},
+};
 pub use self::{
     choices::{SaslMechanism, SecurityProtocol, TlsVersion},
     client_config::ClientConfig,
-    guarded::{Guarded, guard},
+    guarded::{Condition, Guarded, guard},
     servers::Servers,
     settings::{Settings, row},
     token::{DynTokenProvider, OAuthToken, TokenProvider},
     validate::Given,
     value::Secret,
 };
-use self::{
-    client_config::SharedOnly,
-    value::{Form, Value},
-};
-use crate::{Connector, Error, connector::erase_connector};
+use crate::{Connector, Error, connector::erase_connector, net::Dialer};
 
 const BOOTSTRAP_SERVERS: &str = "bootstrap.servers";
 
@@ -66,6 +78,13 @@ pub trait Role: Table {
     const IGNORED: &[&[&str]] = &[];
     /// Keys to refuse.
     const GUARDED: &[Guarded] = &[];
+    /// Its settings that decide which records are read or written. A file may not misspell them.
+    const VITAL: &[&str] = &[];
+
+    /// What becomes of a value of one of its settings that only another client takes as it is.
+    fn adjust(_key: &str, _value: &str) -> Option<foreign::Adjusted> {
+        None
+    }
 
     /// Checks its own settings against each other, and fills in those that follow from others.
     fn settle(&mut self, _given: &Given) -> Result<(), Error> {
@@ -88,6 +107,8 @@ pub struct Config<R> {
     settings: R,
     /// The settings that were given, each with the objection to its latest value, if any.
     given: BTreeMap<&'static str, Result<(), String>>,
+    /// Guarded keys that were ignored on a [`Condition`].
+    tolerated: BTreeSet<&'static str>,
 }
 
 impl<R: Role> Config<R> {
@@ -116,34 +137,32 @@ impl<R: Role> Config<R> {
     }
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
-        let (key, value) = (key.trim(), value.trim());
-        let outcome = match find::<R>(key) {
-            Some(setting) => (setting.set)(&mut self.settings, value).map(|()| {
-                self.given.insert(setting.key, Ok(()));
-            }),
-            None => foreign::admit(&self.settings, key, value),
-        };
-        outcome.map_err(|problem| Error::config(spelling::printable(key), problem))
+        self.set_all([(key, value)])
     }
 
     pub fn set_all(
         &mut self,
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<(), Error> {
-        let mut batch = properties::Batch::new(self.clone());
-        for (key, value) in pairs {
-            batch.set(key.as_ref(), value.as_ref())?;
-        }
-        *self = batch.finish();
-        Ok(())
+        let entries =
+            pairs.into_iter().map(|(key, value)| Entry::new(key.as_ref(), value.as_ref()));
+        self.apply(&Vec::from_iter(entries), Origin::Code)
     }
 
     pub fn set_from_file(&mut self, path: &Path) -> Result<(), Error> {
-        properties::load_file(self.clone(), path).map(|config| *self = config)
+        self.apply(&properties::read_file::<R>(path)?, Origin::Shared)
     }
 
     pub fn set_from_properties(&mut self, text: &[u8]) -> Result<(), Error> {
-        properties::load(self.clone(), text, "properties").map(|config| *self = config)
+        self.apply(&properties::read::<R>(text, "properties")?, Origin::Shared)
+    }
+
+    pub fn set_from_variables(
+        &mut self,
+        prefix: &str,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<(), Error> {
+        self.apply(&environment::read::<R>(prefix, variables)?, Origin::Shared)
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
@@ -151,7 +170,14 @@ impl<R: Role> Config<R> {
     }
 
     pub fn settle(self) -> Result<R, Error> {
+        self.check_tolerated()?;
         validate::settle(self.settings, self.given)
+    }
+
+    /// Does all that connecting does before it touches the network.
+    pub fn validate(&self) -> Result<(), Error> {
+        let settings = self.clone().settle()?;
+        Dialer::new((*settings).clone().into()).map(drop)
     }
 
     /// The shared settings, for another kind of client.

@@ -12,14 +12,6 @@ fn names<R: Role>() -> impl Iterator<Item = &'static str> {
         .chain(guarded_keys::<R>().map(|each| each.key))
 }
 
-/// The key, unless it may be a stray line of PEM text or a password that has lost its `=`.
-pub(super) fn printable(key: &str) -> &str {
-    let digit_in_name = |c: char| c.is_ascii_digit() && key.contains('.');
-    let plain = key.chars().all(|c| c.is_alphabetic() || "._-[]".contains(c) || digit_in_name(c));
-    let runs_on = key.split_once("password").is_some_and(|(_, rest)| !rest.is_empty());
-    if plain && !runs_on && key.len() <= 60 { key } else { super::value::REDACTED }
-}
-
 /// The words of a key in lower case, whatever separates them.
 pub(super) fn words(key: &str) -> Vec<String> {
     let words = key.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
@@ -35,6 +27,11 @@ fn distance(typed: &[String], name: &str) -> usize {
 pub(super) fn is_slip<R: Role>(key: &str) -> bool {
     let typed = words(key);
     names::<R>().any(|name| distance(&typed, name) <= 1)
+}
+
+/// Whether `key` is `name` with more words before it.
+pub(super) fn is_prefixed(key: &str, name: &str) -> bool {
+    words(key).strip_suffix(&words(name)[..]).is_some_and(|prefix| !prefix.is_empty())
 }
 
 pub(super) fn nearest<R: Role>(key: &str) -> &'static str {
@@ -62,8 +59,8 @@ pub(super) fn probably_meant<R: Role>(key: &str) -> Option<&'static str> {
             && shared.iter().all(|word| right.contains(word));
         // `max.poll.records.count`, and a value that has lost its `=`
         let extended = typed.starts_with(&right);
-        (slip || prefixed || jumbled || extended).then_some((!slip, edits, name))
+        (slip || prefixed || jumbled || extended).then_some((!slip, !prefixed, edits, name))
     });
-    let (_, _, name) = candidates.min()?;
+    let (.., name) = candidates.min()?;
     Some(find::<R>(name).map_or(name, |setting| setting.key))
 }

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BOOTSTRAP_SERVERS, Role, SaslMechanism, Settings, find};
-use crate::Error;
+use super::{BOOTSTRAP_SERVERS, Role, SaslMechanism, SecurityProtocol, Settings, find};
+use crate::{Error, trace::event};
 
 /// The settings that were given a value.
 pub struct Given {
@@ -26,6 +26,23 @@ impl Given {
     /// Refuses the first of `keys` that was given.
     pub fn refuse(&self, keys: &[&'static str], problem: impl Into<String>) -> Result<(), Error> {
         self.first(keys).map_or(Ok(()), |key| Err(Error::config(key, problem)))
+    }
+
+    /// Warns of each of `keys` that was given.
+    pub fn ignore(&self, settings: &Settings, keys: &[&'static str], why: &str) {
+        for key in keys.iter().filter(|key| self.has(key)) {
+            event!(settings, Warn, key = *key; "ignoring a setting, since {why}");
+        }
+    }
+
+    /// For settings that `security.protocol` has no use for. If that was left at its default, it was
+    /// probably forgotten, and going on would connect with less security than was meant.
+    fn unused(&self, s: &Settings, keys: &[&'static str], problem: String) -> Result<(), Error> {
+        if !self.has("security.protocol") {
+            return self.refuse(keys, problem);
+        }
+        self.ignore(s, keys, &format!("`security.protocol` is {}", s.security_protocol));
+        Ok(())
     }
 
     pub fn at_most_one(&self, keys: &[&'static str]) -> Result<(), Error> {
@@ -69,11 +86,13 @@ pub(super) fn settle<R: Role>(
         return Err(Error::config(BOOTSTRAP_SERVERS, "is required: a list of host:port"));
     }
     settings.settle(&given)?;
-    limits(&mut settings, &given)?;
+    limits(&mut settings, &given);
     let protocol = settings.security_protocol;
-    if let Some(prefix) =
-        settings.bootstrap_servers.protocols.iter().find(|&&prefix| prefix != protocol)
-    {
+    // Java ignores a prefix, and so may we unless it asks for more security than the protocol gives.
+    let asks_more = |prefix: &&SecurityProtocol| {
+        prefix.uses_tls() && !protocol.uses_tls() || prefix.uses_sasl() && !protocol.uses_sasl()
+    };
+    if let Some(prefix) = settings.bootstrap_servers.protocols.iter().find(asks_more) {
         let problem = format!("has the prefix {prefix}://, but `security.protocol` is {protocol}");
         return Err(Error::config(BOOTSTRAP_SERVERS, problem));
     }
@@ -83,19 +102,22 @@ pub(super) fn settle<R: Role>(
     Ok(settings)
 }
 
-fn limits(s: &mut Settings, given: &Given) -> Result<(), Error> {
-    given.order(
-        ("retry.backoff.ms", &mut s.retry_backoff),
-        ("retry.backoff.max.ms", &mut s.retry_backoff_max),
-    )?;
-    given.order(
-        ("reconnect.backoff.ms", &mut s.reconnect_backoff),
-        ("reconnect.backoff.max.ms", &mut s.reconnect_backoff_max),
-    )?;
+fn limits(s: &mut Settings, given: &Given) {
+    // As in Java, a first pause above the longest is cut down to it.
+    if given.has("retry.backoff.max.ms") && s.retry_backoff > s.retry_backoff_max {
+        given.ignore(s, &["retry.backoff.ms"], "it is above `retry.backoff.max.ms`");
+        s.retry_backoff = s.retry_backoff_max;
+    }
+    if given.has("reconnect.backoff.max.ms") && s.reconnect_backoff > s.reconnect_backoff_max {
+        given.ignore(s, &["reconnect.backoff.ms"], "it is above `reconnect.backoff.max.ms`");
+        s.reconnect_backoff = s.reconnect_backoff_max;
+    }
+    s.retry_backoff_max = s.retry_backoff_max.max(s.retry_backoff);
+    s.reconnect_backoff_max = s.reconnect_backoff_max.max(s.reconnect_backoff);
+
     // librdkafka turns the trigger off with zero.
     s.rebootstrap_trigger =
         s.rebootstrap_trigger.filter(|after| s.rebootstrap.0 && !after.is_zero());
-    Ok(())
 }
 
 fn sasl(s: &mut Settings, given: &Given) -> Result<(), Error> {
@@ -109,7 +131,8 @@ fn sasl(s: &mut Settings, given: &Given) -> Result<(), Error> {
             return Err(Error::config("token_provider", problem));
         }
         let keys = ["sasl.mechanism", "sasl.jaas.config", "sasl.username", "sasl.password"];
-        return given.refuse(&keys, problem);
+        s.sasl_mechanism = None;
+        return given.unused(s, &keys, problem);
     }
 
     let Some(mechanism) = s.sasl_mechanism else {
@@ -151,7 +174,7 @@ fn tls(s: &Settings, given: &Given) -> Result<(), Error> {
     const CERTIFICATE: [&str; 3] =
         ["ssl.certificate.location", "ssl.certificate.pem", "ssl.keystore.location"];
     const KEY: [&str; 3] = ["ssl.key.location", "ssl.key.pem", "ssl.keystore.location"];
-    let material = [TRUST, CERTIFICATE, KEY].concat();
+    let material = [&TRUST[..], &CERTIFICATE, &KEY[..2]].concat();
 
     let protocol = s.security_protocol;
     let unused = format!(
@@ -167,7 +190,7 @@ fn tls(s: &Settings, given: &Given) -> Result<(), Error> {
         return given.refuse(&keys, "would be ignored, since `rustls_config` is set too; keep one");
     }
     if !protocol.uses_tls() {
-        return given.refuse(&material, unused);
+        return given.unused(s, &material, unused);
     }
     if cfg!(not(feature = "tls")) {
         let problem = format!("{protocol} needs the `tls` feature");

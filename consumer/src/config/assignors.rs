@@ -3,7 +3,10 @@
 use std::{ops::Deref, sync::Arc};
 
 use ottla_assignor::{Assignor, CooperativeStickyAssignor, RangeAssignor, RoundRobinAssignor};
-use ottla_client::config::value::{Value, expected, join, list};
+use ottla_client::config::{
+    foreign::Adjusted,
+    value::{Value, expected, join, list},
+};
 
 pub(super) const ASSIGNORS: &str = "partition.assignment.strategy";
 
@@ -77,4 +80,13 @@ fn parse(text: &str) -> Result<Vec<Arc<dyn Assignor>>, String> {
     };
     let assignors = list(text).map(one).collect::<Result<Vec<_>, _>>()?;
     if assignors.is_empty() { Err(expected(ALLOWED, text)) } else { Ok(assignors) }
+}
+
+/// Java's `StickyAssignor` is not built in. A group that has no other assignor in common with this
+/// member refuses it, and says so.
+pub(super) fn without_eager_sticky(text: &str) -> Option<Adjusted> {
+    const WHY: &str = "leaving out StickyAssignor, which cooperative-sticky has replaced";
+    let is_sticky = |name: &&str| *name == "org.apache.kafka.clients.consumer.StickyAssignor";
+    list(text).find(is_sticky)?;
+    Some(Adjusted { value: join(list(text).filter(|name| !is_sticky(name))), why: WHY })
 }

@@ -7,11 +7,19 @@ use std::{collections::BTreeSet, time::Duration};
 use ottla_assignor::RebalanceProtocol::{self, Cooperative, Eager};
 use ottla_client::{
     Error,
-    config::{Given, Guarded, Role, foreign::PRODUCER_KEYS, guard, value::MOST},
+    config::{
+        Condition, Given, Guarded, Role,
+        foreign::{Adjusted, PRODUCER_KEYS},
+        guard,
+        value::MOST,
+    },
     net::Backoff,
 };
 
-use super::{GroupProtocol, Settings, assignors::ASSIGNORS};
+use super::{
+    GroupProtocol, Settings,
+    assignors::{ASSIGNORS, without_eager_sticky},
+};
 
 /// What closing keeps for the last commit and for leaving, after the drain.
 const AFTER_DRAIN: Duration = Duration::from_secs(15);
@@ -22,18 +30,40 @@ impl Role for Settings {
         guard(
             "enable.auto.offset.store",
             &["true"],
-            "there is no offset store, and ignoring this would commit unfinished work; remove it, and \
-             use `poll_tracked` with acks, or `enable.auto.commit=false`",
-        ),
+            "there is no offset store, and ignoring this would commit unfinished work; remove it and \
+             use `poll_tracked` with acks, or first set `enable.auto.commit=false`",
+        ).ignored_if(Condition::Setting("enable.auto.commit", "false")),
         guard(
             "enable.partition.eof",
             &["false"],
             "there is no end-of-partition event; compare `position` with `end_offsets`",
-        ),
+        ).ignored_if(Condition::InFile),
         guard("offset.store.method", &["broker"], "offsets are only stored in the broker"),
         guard("group.protocol.type", &["consumer"], "only groups of type `consumer` can be joined"),
         guard("topic.blacklist", &[], "not supported; leave those topics out of the subscription"),
     ];
+    const VITAL: &[&str] = &[
+        "group.id",
+        "auto.offset.reset",
+        "enable.auto.commit",
+        "isolation.level",
+        "exclude.internal.topics",
+    ];
+
+    fn adjust(key: &str, value: &str) -> Option<Adjusted> {
+        match (key, value) {
+            ("auto.commit.enable", _) => Adjusted::to(
+                value,
+                "taking this as `enable.auto.commit`, though librdkafka's group consumer ignores it",
+            ),
+            ("auto.commit.interval.ms", "0") => Adjusted::to(100, "committing every 100 ms"),
+            ("fetch.max.bytes" | "max.partition.fetch.bytes", "0") => {
+                Adjusted::to(1, "fetching one batch at a time")
+            }
+            (ASSIGNORS, _) => without_eager_sticky(value),
+            _ => None,
+        }
+    }
 
     fn settle(&mut self, given: &Given) -> Result<(), Error> {
         group(self, given)?;
@@ -45,17 +75,19 @@ impl Role for Settings {
 
 fn group(s: &mut Settings, given: &Given) -> Result<(), Error> {
     if s.group_id.is_none() {
-        given.refuse(&["group.instance.id"], "needs `group.id`")?;
+        given.ignore(s, &["group.instance.id"], "there is no `group.id`");
+        s.group_instance_id = None;
         if s.enable_auto_commit {
             given.refuse(&["enable.auto.commit"], "needs `group.id`, the group to commit for")?;
         }
         s.enable_auto_commit = false;
     }
     match s.group_protocol {
-        GroupProtocol::Classic => given.refuse(
+        GroupProtocol::Classic => given.ignore(
+            s,
             &["group.remote.assignor"],
-            "needs `group.protocol=consumer`; a classic group uses `partition.assignment.strategy`",
-        )?,
+            "a classic group uses `partition.assignment.strategy`; see `group.protocol`",
+        ),
         GroupProtocol::Consumer => {
             given.refuse(
                 &[ASSIGNORS],

@@ -15,6 +15,8 @@ mod quotas;
 mod records;
 mod releases;
 mod security;
+mod servers;
+mod settings;
 mod support;
 mod system;
 mod team;

@@ -6,16 +6,10 @@ fn a_contradiction_names_both_keys() {
         "group.protocol=consumer\nsession.timeout.ms=45000",
         "group.protocol=consumer\nheartbeat.interval.ms=3000",
         "group.protocol=consumer\npartition.assignment.strategy=range",
-        "group.protocol=classic\ngroup.remote.assignor=uniform",
         "session.timeout.ms=6000\nheartbeat.interval.ms=6000",
-        "retry.backoff.ms=2\nretry.backoff.max.ms=1",
-        "reconnect.backoff.ms=2\nreconnect.backoff.max.ms=1",
         "prefetch.min.bytes=2\nprefetch.max.bytes=1",
         "fetch.max.bytes=5000\nreceive.message.max.bytes=5000",
-        "group.id=\ngroup.instance.id=one",
         "group.id=\nenable.auto.commit=true",
-        "security.protocol=SSL\nsasl.username=alice",
-        "security.protocol=PLAINTEXT\nssl.truststore.location=trust.jks",
         "security.protocol=SASL_SSL\nsasl.mechanism=",
         "security.protocol=PLAINTEXT\nbootstrap.servers=SASL_SSL://kafka:9093",
     ] {
@@ -39,6 +33,7 @@ fn a_default_gives_way_to_what_was_set() {
 #[test]
 fn credentials_without_a_protocol_that_sends_them_are_refused() {
     assert_refused("sasl.jaas.config=M required;", &["would be ignored", "SASL_SSL"]);
+    assert_refused("ssl.truststore.location=trust.jks", &["would be ignored", "SSL"]);
     let provider = || async { Ok(crate::OAuthToken::new("token")) };
     let error = ConsumerConfig::new("kafka").token_provider(provider).into_settings().unwrap_err();
     assert!(error.to_string().contains("would be ignored"));

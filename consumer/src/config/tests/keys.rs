@@ -42,7 +42,7 @@ fn a_bad_value_names_its_key_and_what_is_allowed() {
         ("session.timeout.ms=", "whole milliseconds"),
         ("request.timeout.ms=-1", "whole milliseconds from 1"),
         ("max.poll.interval.ms=9223372036854775807", "to 2147483647"),
-        ("auto.commit.interval.ms=0", "from 1"),
+        ("auto.commit.interval.ms=-1", "from 1"),
         ("check.crcs=maybe", "true or false"),
         ("isolation.level=committed", "read_committed, read_uncommitted"),
         ("auto.offset.reset=oldest", "earliest, latest, none"),
@@ -93,7 +93,12 @@ fn a_typo_is_refused_with_the_right_name() {
         ("ssl.cafile.location", "ssl.ca.location"),
         ("sasl.oauthbearer.extension", "sasl.oauthbearer.extensions"),
     ] {
-        assert_refused(&format!("{typo}=x"), &[typo, &format!("`{right}`")]);
+        let message = ConsumerConfig::default().set(typo, "x").unwrap_err().to_string();
+        assert!(message.contains(typo) && message.contains(&format!("`{right}`")), "{message}");
+
+        // A file may be meant for others too, so there only a setting that matters is insisted on.
+        let is_tuning = right.ends_with(".ms") || right.ends_with(".bytes");
+        assert_eq!(load(&format!("{typo}=x")).is_ok(), is_tuning, "{typo}");
     }
 }
 
@@ -118,7 +123,11 @@ fn keys_that_mean_nothing_here_change_nothing() {
 #[test]
 fn a_key_that_would_be_unsafe_to_ignore_is_refused() {
     assert_refused("enable.auto.offset.store=false", &["enable.auto.offset.store", "poll_tracked"]);
-    assert_refused("enable.partition.eof=true", &["end_offsets"]);
+    let eof = ConsumerConfig::default().set("enable.partition.eof", "true").unwrap_err();
+    assert!(eof.to_string().contains("end_offsets"));
+    assert_refused("config.providers=env\ngroup.id=${env:GROUP}", &["placeholders"]);
+    assert_refused("consumer.security.protocol=SASL_SSL", &["`security.protocol`"]);
+    assert_refused("consumer.isolation.level=read_uncommitted", &["`isolation.level`"]);
     assert_refused("ssl.crl.location=crl.pem", &["ssl.crl.location", "rustls_config"]);
     assert_refused("ssl.keystore.type=PKCS11", &["JKS, PKCS12 and PEM"]);
     assert_refused("ssl.pinning=strict", &["never ignored"]);
@@ -156,10 +165,10 @@ fn pairs_come_from_any_collection_and_fail_as_a_whole() {
 }
 
 #[test]
-fn two_names_of_one_setting_must_agree() {
+fn two_names_of_a_setting_that_matters_must_agree() {
     assert_refused(
-        "enable.auto.commit=false\nauto.commit.enable=true",
-        &["`auto.commit.enable`", "`enable.auto.commit`"],
+        "metadata.broker.list=other:9092",
+        &["`metadata.broker.list`", "`bootstrap.servers`"],
     );
     assert_refused("ssl.key.pem=a\nssl.keystore.key=b", &["`ssl.keystore.key`", "`ssl.key.pem`"]);
     settle("fetch.max.wait.ms=7\nfetch.wait.max.ms=7");

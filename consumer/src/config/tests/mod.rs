@@ -1,6 +1,8 @@
 mod contradictions;
+mod environment;
 mod files;
 mod keys;
+mod other_clients;
 mod reference;
 
 use std::time::Duration;
