@@ -47,6 +47,9 @@ pub mod unwind;
 #[doc(hidden)]
 pub mod wire;
 
+/// The version of the AWS SDK's types that [`ClientConfig::aws_credentials_provider`] takes.
+#[cfg(feature = "aws")]
+pub use aws_credential_types;
 #[doc(inline)]
 pub use config::{
     ClientConfig, OAuthToken, SaslMechanism, SecurityProtocol, TlsVersion, TokenProvider,

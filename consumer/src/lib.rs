@@ -85,6 +85,9 @@ pub use ottla_assignor::{
     Assignor, CooperativeStickyAssignor, Partitions, RangeAssignor, RebalanceProtocol,
     RoundRobinAssignor,
 };
+/// The version of the AWS SDK's types that [`ConsumerConfig::aws_credentials_provider`] takes.
+#[cfg(feature = "aws")]
+pub use ottla_client::aws_credential_types;
 /// The version of rustls that [`ConsumerConfig::rustls_config`] takes.
 #[cfg(feature = "tls")]
 pub use ottla_client::rustls;

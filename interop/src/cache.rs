@@ -91,6 +91,27 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+fn copy_dependencies(pom: &str, folder: &Path) -> Command {
+    let mut command = Command::new("mvn");
+    command
+        .args(["--batch-mode", "--quiet", "--file"])
+        .arg(source(pom))
+        .arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
+        .arg("-DincludeScope=runtime")
+        .arg(format!("-DoutputDirectory={}", folder.display()));
+    command
+}
+
+/// A folder with what a file of `peers/maven` depends on. The names have no versions.
+pub async fn maven(name: &str) -> Result<PathBuf> {
+    let pom = format!("peers/maven/{name}.xml");
+    let sources = [&*pom.clone()];
+    entry(name, &sources, move |folder| {
+        run(copy_dependencies(&pom, folder).arg("-Dmdep.stripVersion=true"))
+    })
+    .await
+}
+
 async fn jars(version: Version) -> Result<PathBuf> {
     let (scala, zookeeper) = match version {
         Version::V4_4 | Version::V3_9 => ("2.13", "3.8.4"),
@@ -99,16 +120,11 @@ async fn jars(version: Version) -> Result<PathBuf> {
     };
     let name = format!("kafka-{version}");
     let folder = entry(&name, &["kafka/pom.xml"], move |folder| {
-        run(Command::new("mvn")
-            .args(["--batch-mode", "--quiet", "--file"])
-            .arg(source("kafka/pom.xml"))
-            .arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")
-            .arg("-DincludeScope=runtime")
+        run(copy_dependencies("kafka/pom.xml", folder)
             .arg("-DexcludeArtifactIds=slf4j-log4j12,slf4j-reload4j,logback-classic")
             .arg(format!("-Dkafka.version={version}"))
             .arg(format!("-Dscala.version={scala}"))
-            .arg(format!("-Dzookeeper.version={zookeeper}"))
-            .arg(format!("-DoutputDirectory={}", folder.display())))
+            .arg(format!("-Dzookeeper.version={zookeeper}")))
     });
     Ok(folder.await?.join("*"))
 }

@@ -57,6 +57,11 @@ pub enum SaslMechanism {
     ScramSha512,
     /// Sends a token from a [`TokenProvider`](crate::TokenProvider).
     OAuthBearer,
+    /// Shows a Kerberos ticket. Needs the `kerberos` feature.
+    #[doc(alias = "Kerberos")]
+    Gssapi,
+    /// Signs with AWS credentials, for Amazon MSK. Needs the `aws` feature.
+    AwsMskIam,
 }
 
 /// A version of TLS.
@@ -101,7 +106,7 @@ pub fn name<'a, T: PartialEq>(words: &[(&'a str, T)], value: T) -> &'a str {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! words {
-    ($type:ident, $error:ty, $key:literal, $words:expr $(, $refuse:expr)?) => {
+    ($type:ident, $error:ty, $key:literal, $words:expr) => {
         impl $type {
             const WORDS: &[(&str, Self)] = &$words;
         }
@@ -115,7 +120,6 @@ macro_rules! words {
             }
 
             fn parse(text: &str, _: usize) -> Result<Self, String> {
-                $($refuse(text)?;)?
                 $crate::config::choices::pick(Self::WORDS, text)
             }
 
@@ -161,8 +165,9 @@ words!(
         ("SCRAM-SHA-256", Self::ScramSha256),
         ("SCRAM-SHA-512", Self::ScramSha512),
         ("OAUTHBEARER", Self::OAuthBearer),
-    ],
-    refuse_mechanism
+        ("GSSAPI", Self::Gssapi),
+        ("AWS_MSK_IAM", Self::AwsMskIam),
+    ]
 );
 words!(
     TlsVersion,
@@ -170,18 +175,6 @@ words!(
     "ssl.enabled.protocols",
     [("TLSv1.2", Self::Tls12), ("TLSv1.3", Self::Tls13)]
 );
-
-pub(super) const NO_KERBEROS: &str =
-    "Kerberos (GSSAPI) is not supported; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
-
-fn refuse_mechanism(text: &str) -> Result<(), &'static str> {
-    match fold(text).as_str() {
-        "gssapi" | "kerberos" => Err(NO_KERBEROS),
-        "aws_msk_iam" => Err("AWS_MSK_IAM is a Java plug-in; use OAUTHBEARER, with a \
-                              `token_provider` that signs MSK tokens"),
-        _ => Ok(()),
-    }
-}
 
 impl Value for Vec<TlsVersion> {
     type Given = Self;

@@ -42,7 +42,7 @@ pub const IGNORED: &[&str] = &[
     "bootstrap.resolve.timeout.ms", "reconnect.backoff.jitter.ms", "enabled_events",
     // These only matter with a mechanism or a handler, whose absence is reported where it counts.
     "sasl.kerberos.*", "sasl.login.*", "sasl.oauthbearer.*", "sasl.client.callback.handler.class",
-    "enable.sasl.oauthbearer.unsecure.jwt", "https.ca.*",
+    "enable.sasl.oauthbearer.unsecure.jwt",
     // The choice of a cryptographic library.
     "security.providers", "ssl.provider", "ssl.providers", "ssl.keymanager.algorithm",
     "ssl.trustmanager.algorithm", "ssl.secure.random.implementation", "ssl.ca.certificate.stores",

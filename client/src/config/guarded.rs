@@ -46,10 +46,12 @@ pub(super) const GUARDED: &[Guarded] = &[
         "only TLSv1.2 and TLSv1.3 are spoken; `ssl.enabled.protocols` chooses between them",
     )
     .ignored_if(Condition::InFile),
-    guard("ssl.cipher.suites", &[], USE_RUSTLS),
-    guard("ssl.curves.list", &[], USE_RUSTLS),
-    guard("ssl.sigalgs.list", &[], USE_RUSTLS),
-    guard("ssl.crl.location", &[], USE_RUSTLS),
+    guard(
+        "sasl.oauthbearer.method",
+        &["default", "oidc"],
+        "tokens come from the token endpoint, if one is set",
+    )
+    .ignored_if(Condition::InFile),
     guard("ssl.engine.factory.class", &[], USE_RUSTLS),
     guard("ssl.engine.location", &[], USE_RUSTLS),
 ];

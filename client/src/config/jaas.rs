@@ -6,18 +6,27 @@ use std::collections::BTreeMap;
 
 use super::{
     Secret,
-    choices::NO_KERBEROS,
     value::{Form, REDACTED, Value},
 };
 
 /// What a login line says.
 #[derive(Clone, Default)]
 pub struct Jaas {
+    pub module: String,
+    /// All of them, as they were written.
+    pub options: BTreeMap<String, Secret>,
     pub username: Option<String>,
     pub password: Option<Secret>,
     /// The user and password are the id and HMAC of a delegation token.
     pub delegation_token: bool,
     pub extensions: BTreeMap<String, String>,
+}
+
+impl Jaas {
+    /// The value of an option, unless it is empty.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(Secret::expose).filter(|value| !value.is_empty())
+    }
 }
 
 const SHAPE: &str = r#"expected `LoginModule required username="..." password="...";`"#;
@@ -37,9 +46,6 @@ impl Value for Jaas {
         let Some([Token::Text(module), Token::Text(flag), options @ ..]) = entries.next() else {
             return Err(malformed("it does not start with a module and a flag"));
         };
-        if module.ends_with("Krb5LoginModule") {
-            return Err(NO_KERBEROS.into());
-        }
         if !["required", "requisite", "sufficient", "optional"].contains(&&*flag.to_lowercase()) {
             return Err(malformed("the word after the module is not `required`"));
         }
@@ -47,11 +53,12 @@ impl Value for Jaas {
             return Err(malformed("there is more after the semicolon"));
         }
 
-        let mut jaas = Self::default();
+        let mut jaas = Self { module: module.clone(), ..Self::default() };
         for option in options.chunks(3) {
             let [Token::Text(name), Token::Equals, Token::Text(value)] = option else {
                 return Err(malformed("an option is not name=\"value\""));
             };
+            jaas.options.insert(name.clone(), Secret::new(value));
             match name.to_ascii_lowercase().as_str() {
                 "username" => jaas.username = Some(value.clone()),
                 "password" => jaas.password = Some(Secret::new(value)),

@@ -137,11 +137,13 @@ macro_rules! config_methods {
             }
 
             /// Where SASL OAUTHBEARER gets its tokens.
-            #[doc(alias = "sasl.login.callback.handler.class", alias = "generate_oauth_token")]
+            #[doc(alias = "generate_oauth_token")]
             pub fn token_provider(mut self, provider: impl $crate::TokenProvider) -> Self {
                 self.0.give_token_provider(provider);
                 self
             }
+
+            $crate::aws_method!();
 
             /// Uses a ready rustls 0.23 configuration, in place of all the `ssl.*` settings.
             #[cfg(feature = "tls")]

@@ -12,6 +12,7 @@ mod environment;
 pub mod foreign;
 mod guarded;
 mod jaas;
+mod logins;
 mod methods;
 mod properties;
 mod servers;
@@ -30,6 +31,7 @@ use std::{
     path::Path,
 };
 
+pub(crate) use self::logins::TokenSource;
 use self::{
     batch::{Entry, Origin},
     client_config::SharedOnly,

@@ -94,6 +94,75 @@ macro_rules! with_shared_rows {
         "sasl.oauthbearer.extensions" =>
             sasl_oauthbearer_extensions(impl Into<String>): Option<row::Extensions> = None;
 
+        /// Java's handler for OAUTHBEARER. That of AWS's library chooses MSK's IAM login; any other is not
+        /// used.
+        "sasl.login.callback.handler.class" =>
+            sasl_login_callback_handler_class(impl Into<String>): Option<String> = None;
+        /// where OAUTHBEARER gets its tokens, or a `file:` URL that holds one. Needs the `oidc` feature.
+        "sasl.oauthbearer.token.endpoint.url" =>
+            sasl_oauthbearer_token_endpoint_url(impl Into<String>): Option<String> = None;
+        /// the client's name at the token endpoint.
+        "sasl.oauthbearer.client.id" | "sasl.oauthbearer.client.credentials.client.id" =>
+            sasl_oauthbearer_client_id(impl Into<String>): Option<String> = None;
+        /// the client's secret at the token endpoint.
+        "sasl.oauthbearer.client.secret" | "sasl.oauthbearer.client.credentials.client.secret" =>
+            sasl_oauthbearer_client_secret(impl Into<String>): Option<row::Secret> = None;
+        /// the scope to ask the token endpoint for.
+        "sasl.oauthbearer.scope" => sasl_oauthbearer_scope(impl Into<String>): Option<String> = None;
+        /// whether the client's id and secret are URL-encoded in their header. Off unless set.
+        "sasl.oauthbearer.header.urlencode" => sasl_oauthbearer_header_urlencode(bool): Option<bool> = None;
+        /// `client_credentials` unless set, or `urn:ietf:params:oauth:grant-type:jwt-bearer`.
+        "sasl.oauthbearer.grant.type" => sasl_oauthbearer_grant_type(impl Into<String>): Option<String> = None;
+        /// Java's way to choose the grant: its `JwtBearerJwtRetriever` stands for `jwt-bearer`.
+        "sasl.oauthbearer.jwt.retriever.class" =>
+            sasl_oauthbearer_jwt_retriever_class(impl Into<String>): Option<String> = None;
+        /// a file with a ready assertion for the token endpoint.
+        "sasl.oauthbearer.assertion.file" =>
+            sasl_oauthbearer_assertion_file(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
+        /// a PEM file with the key that signs assertions.
+        "sasl.oauthbearer.assertion.private.key.file" =>
+            sasl_oauthbearer_assertion_private_key_file(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
+        /// the key that signs assertions, as PEM text.
+        "sasl.oauthbearer.assertion.private.key.pem" =>
+            sasl_oauthbearer_assertion_private_key_pem(impl Into<String>): Option<row::Secret> = None;
+        /// the password of the key that signs assertions.
+        "sasl.oauthbearer.assertion.private.key.passphrase" =>
+            sasl_oauthbearer_assertion_private_key_passphrase(impl Into<String>): Option<row::Secret> = None;
+        /// how assertions are signed: `RS256` unless set, or `ES256`.
+        "sasl.oauthbearer.assertion.algorithm" =>
+            sasl_oauthbearer_assertion_algorithm(impl Into<String>): Option<String> = None;
+        /// a JSON file with the `header` and the `payload` that assertions start from.
+        "sasl.oauthbearer.assertion.template.file" | "sasl.oauthbearer.assertion.jwt.template.file" =>
+            sasl_oauthbearer_assertion_template_file(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
+        /// the issuer of assertions.
+        "sasl.oauthbearer.assertion.claim.iss" =>
+            sasl_oauthbearer_assertion_claim_iss(impl Into<String>): Option<String> = None;
+        /// the subject of assertions.
+        "sasl.oauthbearer.assertion.claim.sub" =>
+            sasl_oauthbearer_assertion_claim_sub(impl Into<String>): Option<String> = None;
+        /// the audience of assertions.
+        "sasl.oauthbearer.assertion.claim.aud" =>
+            sasl_oauthbearer_assertion_claim_aud(impl Into<String>): Option<String> = None;
+        /// for how many seconds an assertion is valid. 300 unless set.
+        "sasl.oauthbearer.assertion.claim.exp.seconds" =>
+            sasl_oauthbearer_assertion_claim_exp_seconds(usize): Option<usize> = None;
+        /// from how many seconds ago an assertion is valid. 60 unless set.
+        "sasl.oauthbearer.assertion.claim.nbf.seconds" =>
+            sasl_oauthbearer_assertion_claim_nbf_seconds(usize): Option<usize> = None;
+        /// whether each assertion has a random id. Off unless set.
+        "sasl.oauthbearer.assertion.claim.jti.include" =>
+            sasl_oauthbearer_assertion_claim_jti_include(bool): Option<bool> = None;
+        /// a PEM file, or a directory of them, with the token endpoint's authorities.
+        "https.ca.location" => https_ca_location(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
+        /// the token endpoint's authorities, as PEM text.
+        "https.ca.pem" => https_ca_pem(impl Into<String>): Option<row::Secret> = None;
+        /// the first part of the brokers' principals. Default `kafka`.
+        "sasl.kerberos.service.name" => sasl_kerberos_service_name(impl Into<String>): String = "kafka".into();
+        /// who to log in as with Kerberos. Unless set, whoever the ticket cache holds.
+        "sasl.kerberos.principal" => sasl_kerberos_principal(impl Into<String>): Option<String> = None;
+        /// the keytab from which Kerberos tickets are renewed.
+        "sasl.kerberos.keytab" => sasl_kerberos_keytab(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
+
         /// a PEM file, or a directory of them, with the authorities to trust in place of the system's.
         "ssl.ca.location" => ssl_ca_location(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
         /// the authorities to trust in place of the system's, as PEM text.
@@ -131,6 +200,14 @@ macro_rules! with_shared_rows {
         /// the versions of TLS to offer. Default 1.2 and 1.3.
         "ssl.enabled.protocols" => ssl_enabled_protocols(impl Into<Vec<$version>>): Vec<row::TlsVersion> =
             vec![row::TlsVersion::Tls12, row::TlsVersion::Tls13], list_of $version;
+        /// the cipher suites to offer: standard names as in Java, or OpenSSL's list as in librdkafka.
+        "ssl.cipher.suites" => ssl_cipher_suites(impl Into<String>): Option<String> = None;
+        /// the groups to offer for the key exchange, as OpenSSL lists them. Needs the `openssl` feature.
+        "ssl.curves.list" => ssl_curves_list(impl Into<String>): Option<String> = None;
+        /// the signature algorithms to offer, as OpenSSL lists them. Needs the `openssl` feature.
+        "ssl.sigalgs.list" => ssl_sigalgs_list(impl Into<String>): Option<String> = None;
+        /// a PEM file with the revocation list of the brokers' authority. Needs the `openssl` feature.
+        "ssl.crl.location" => ssl_crl_location(impl Into<row::PathBuf>): Option<row::PathBuf> = None;
     }};
 }
 
@@ -149,6 +226,9 @@ macro_rules! shared_settings {
             pub token_provider: Option<DynTokenProvider>,
             #[cfg(feature = "tls")]
             pub rustls_config: Option<std::sync::Arc<rustls::ClientConfig>>,
+            #[cfg(feature = "aws")]
+            pub aws_credentials_provider:
+                Option<aws_credential_types::provider::SharedCredentialsProvider>,
             pub tracer: Tracer,
             /// The keys that were given a value. Empty until the settings are settled.
             pub(super) given: BTreeSet<&'static str>,
@@ -164,6 +244,8 @@ macro_rules! shared_settings {
                     token_provider: None,
                     #[cfg(feature = "tls")]
                     rustls_config: None,
+                    #[cfg(feature = "aws")]
+                    aws_credentials_provider: None,
                     tracer,
                     given: BTreeSet::new(),
                     $($field: $default,)*

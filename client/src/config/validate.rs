@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BOOTSTRAP_SERVERS, Role, SaslMechanism, SecurityProtocol, Settings, find};
+use super::{BOOTSTRAP_SERVERS, Role, SaslMechanism, SecurityProtocol, Settings, find, logins};
 use crate::{Error, trace::event};
 
 /// The settings that were given a value.
@@ -97,6 +97,8 @@ pub(super) fn settle<R: Role>(
         return Err(Error::config(BOOTSTRAP_SERVERS, problem));
     }
     sasl(&mut settings, &given)?;
+    #[cfg(feature = "aws")]
+    logins::check_aws(&settings)?;
     tls(&settings, &given)?;
     settings.given = given.keys;
     Ok(settings)
@@ -135,10 +137,11 @@ fn sasl(s: &mut Settings, given: &Given) -> Result<(), Error> {
         return given.unused(s, &keys, problem);
     }
 
+    s.sasl_mechanism = s.sasl_mechanism.or_else(|| logins::implied_mechanism(s, given));
     let Some(mechanism) = s.sasl_mechanism else {
         let problem = format!(
             "is required, since `security.protocol` is {protocol}: PLAIN, SCRAM-SHA-256, \
-             SCRAM-SHA-512 or OAUTHBEARER. Kerberos, which other clients default to, is not supported"
+             SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM, or GSSAPI, which other clients default to"
         );
         return Err(Error::config("sasl.mechanism", problem));
     };
@@ -148,6 +151,7 @@ fn sasl(s: &mut Settings, given: &Given) -> Result<(), Error> {
             let problem = format!("would be ignored, since `sasl.mechanism` is {mechanism}");
             return Err(Error::config("token_provider", problem));
         }
+        (SaslMechanism::Gssapi | SaslMechanism::AwsMskIam, None) => return Ok(()),
         (_, None) => {}
     }
 

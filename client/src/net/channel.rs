@@ -87,7 +87,7 @@ pub(super) fn decode<R: Request>(
 /// Tells TLS's refusals, which will be repeated, from the network's failures.
 pub(super) fn io_error(broker: &BrokerAddress, error: io::Error) -> Error {
     #[cfg(feature = "tls")]
-    if let Some(refusal) = super::tls_refusal::explain(&error) {
+    if let Some(refusal) = super::tls::refusal::explain(&error) {
         return Error::tls(broker, refusal);
     }
     if error.kind() == io::ErrorKind::UnexpectedEof {

@@ -21,8 +21,6 @@ mod tcp;
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
-#[cfg(feature = "tls")]
-mod tls_refusal;
 mod versions;
 
 pub(crate) use self::context::lock;

@@ -68,6 +68,11 @@ mirror! {
         ScramSha512,
         /// Sends a token from a [`TokenProvider`](crate::TokenProvider).
         OAuthBearer,
+        /// Shows a Kerberos ticket. Needs the `kerberos` feature.
+        #[doc(alias = "Kerberos")]
+        Gssapi,
+        /// Signs with AWS credentials, for Amazon MSK. Needs the `aws` feature.
+        AwsMskIam,
     }
 
     /// A version of TLS.

@@ -136,6 +136,7 @@ pub struct KafkaBuilder {
     brokers: i32,
     listeners: Vec<Listener>,
     properties: BTreeMap<String, String>,
+    jvm_options: Vec<String>,
     full_speed: bool,
 }
 
@@ -146,6 +147,7 @@ impl Default for KafkaBuilder {
             brokers: 1,
             listeners: vec![Listener::new(PLAINTEXT, PLAINTEXT)],
             properties: BTreeMap::new(),
+            jvm_options: Vec::new(),
             full_speed: false,
         }
     }
@@ -166,6 +168,12 @@ impl KafkaBuilder {
     /// A line of `server.properties` for every node, which wins over the launcher's own.
     pub fn property(mut self, key: &str, value: impl fmt::Display) -> Self {
         self.properties.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// An option for the JVM of every node, such as a system property.
+    pub fn jvm_option(mut self, option: impl Into<String>) -> Self {
+        self.jvm_options.push(option.into());
         self
     }
 
@@ -319,6 +327,7 @@ impl KafkaBuilder {
         std::fs::write(&file, lines)?;
 
         let mut command = jvm(self.version, self.full_speed).await?;
+        command.args(&self.jvm_options);
         for coordinator in ["kafka.coordinator.group", "org.apache.kafka.coordinator.group"] {
             command.arg(format!("-Dorg.slf4j.simpleLogger.log.{coordinator}=info"));
         }

@@ -1,6 +1,15 @@
 //! Logging in, and doing so again before the broker ends the session (KIP-368).
 
+#[cfg(feature = "aws")]
+mod aws;
+mod credential;
+#[cfg(any(feature = "oidc", feature = "aws"))]
+mod http;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod oauth;
+#[cfg(feature = "oidc")]
+mod oidc;
 mod plain;
 mod scram;
 
@@ -14,7 +23,7 @@ use ottla_protocol::{
 };
 use tokio::time::Instant;
 
-use self::{oauth::OAuth, plain::Plain, scram::Scram};
+use self::{credential::NoCredential, oauth::OAuth, plain::Plain, scram::Scram};
 use super::{channel::Channel, versions::Versions};
 use crate::{
     Error,
@@ -47,6 +56,14 @@ impl Sasl {
             SaslMechanism::ScramSha256 => scram(scram::Hash::Sha256),
             SaslMechanism::ScramSha512 => scram(scram::Hash::Sha512),
             SaslMechanism::OAuthBearer => Box::new(OAuth::new(settings)?),
+            #[cfg(feature = "kerberos")]
+            SaslMechanism::Gssapi => Box::new(kerberos::Kerberos::new(settings)?),
+            #[cfg(not(feature = "kerberos"))]
+            SaslMechanism::Gssapi => return Err(needs("sasl.mechanism", name, "kerberos")),
+            #[cfg(feature = "aws")]
+            SaslMechanism::AwsMskIam => Box::new(aws::MskIam::new(settings)),
+            #[cfg(not(feature = "aws"))]
+            SaslMechanism::AwsMskIam => return Err(needs("sasl.mechanism", name, "aws")),
         };
         Ok(Some(Self { name, mechanism }))
     }
@@ -112,6 +129,11 @@ impl Sasl {
     }
 }
 
+#[cfg(not(all(feature = "oidc", feature = "kerberos", feature = "aws")))]
+fn needs(key: &str, what: impl std::fmt::Display, feature: &str) -> Error {
+    Error::config(key, format!("{what} needs the `{feature}` feature"))
+}
+
 /// Asks a broker, on a connection without SASL, whether it wants a login.
 pub(super) async fn check_not_required(
     channel: &mut Channel,
@@ -145,11 +167,7 @@ async fn handshake(
     let mut response =
         channel.call(&SaslHandshakeRequest { mechanism, ..Default::default() }, version).await?;
     response.mechanisms.sort();
-    let offered = match &response.mechanisms[..] {
-        [only] if only == "GSSAPI" => "GSSAPI (Kerberos), which is not supported here".into(),
-        all => printable(&all.join(" or ")),
-    };
-    Ok((response.error_code, offered))
+    Ok((response.error_code, printable(&response.mechanisms.join(" or "))))
 }
 
 /// A broker's words, made fit for one line of a log.
@@ -180,6 +198,16 @@ impl Exchange<'_> {
             (ErrorCode::NONE, _) => Ok(response.auth_bytes),
             (code, None | Some("")) => Err(self.refusal(code)),
             (_, Some(reason)) => Err(self.refusal(reason)),
+        }
+    }
+
+    fn without_credential(&self, why: NoCredential) -> Error {
+        match why {
+            NoCredential::Refused(reason) => self.refusal(reason),
+            NoCredential::Unavailable(reason) => {
+                let reason = format!("{}: {}", self.mechanism, printable(&reason));
+                Error::connection(&self.channel.broker, reason)
+            }
         }
     }
 

@@ -3,23 +3,79 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_core::future::BoxFuture;
-use tokio::{sync::Mutex, time::Instant};
 
-use super::{Exchange, Mechanism};
+use super::{
+    Exchange, Mechanism,
+    credential::{self, Cached, NoCredential},
+};
 use crate::{
-    BoxError, Error,
-    config::{DynTokenProvider, OAuthToken, Settings},
-    trace::event,
+    Error,
+    config::{DynTokenProvider, OAuthToken, Settings, TokenSource},
 };
 
 pub(super) struct OAuth {
-    provider: DynTokenProvider,
-    /// How long the provider may take. Less than a login may, so that the error names the culprit.
-    patience: Duration,
+    issuer: Issuer,
     /// Those from the settings.
     extensions: BTreeMap<String, String>,
-    /// The latest token, and when it was asked for. Locked while the provider runs.
-    latest: Mutex<Option<(OAuthToken, Instant)>>,
+    latest: Cached<OAuthToken>,
+}
+
+enum Issuer {
+    Application(DynTokenProvider),
+    #[cfg(feature = "oidc")]
+    Oidc(super::oidc::Oidc),
+    #[cfg(feature = "aws")]
+    Aws(Box<super::aws::MskIam>),
+}
+
+impl Issuer {
+    fn new(settings: &Settings) -> Result<Self, Error> {
+        match settings.token_source() {
+            Some(TokenSource::Application(provider)) => Ok(Self::Application(provider.clone())),
+            #[cfg(feature = "oidc")]
+            Some(TokenSource::Endpoint) => super::oidc::Oidc::new(settings).map(Self::Oidc),
+            #[cfg(not(feature = "oidc"))]
+            Some(TokenSource::Endpoint) => {
+                Err(super::needs("sasl.oauthbearer.token.endpoint.url", "a token endpoint", "oidc"))
+            }
+            #[cfg(feature = "aws")]
+            Some(TokenSource::Aws) => Ok(Self::Aws(Box::new(super::aws::MskIam::new(settings)))),
+            #[cfg(not(feature = "aws"))]
+            Some(TokenSource::Aws) => {
+                Err(super::needs("sasl.login.callback.handler.class", "MSK's IAM login", "aws"))
+            }
+            None => Err(Error::config(
+                "sasl.mechanism",
+                "OAUTHBEARER needs `sasl.oauthbearer.token.endpoint.url`, or a `token_provider` \
+                 to do what a login handler class does in Java",
+            )),
+        }
+    }
+
+    /// A new token for the broker at `host` and its like, and how long it lasts.
+    #[cfg_attr(not(feature = "aws"), expect(unused_variables))]
+    async fn token(
+        &self,
+        settings: &Settings,
+        host: &str,
+    ) -> Result<(OAuthToken, Duration), NoCredential> {
+        let token = match self {
+            Self::Application(provider) => {
+                let patience = credential::patience(settings);
+                let token = tokio::time::timeout(patience, provider()).await;
+                let token =
+                    token.unwrap_or_else(|_| Err(format!("no token in {patience:?}").into()));
+                token
+                    .map_err(|e| NoCredential::Refused(format!("the token provider failed: {e}")))?
+            }
+            #[cfg(feature = "oidc")]
+            Self::Oidc(oidc) => oidc.token(settings).await?,
+            #[cfg(feature = "aws")]
+            Self::Aws(aws) => aws.token(settings, host).await?,
+        };
+        let lifetime = token.lifetime;
+        Ok((token, lifetime))
+    }
 }
 
 impl Mechanism for OAuth {
@@ -33,22 +89,16 @@ impl Mechanism for OAuth {
 
 impl OAuth {
     pub(super) fn new(settings: &Settings) -> Result<Self, Error> {
-        let provider = settings.token_provider.clone().ok_or_else(|| {
-            let problem = "OAUTHBEARER needs a `token_provider`; login handler \
-                           classes and token endpoints in the settings are not used";
-            Error::config("sasl.mechanism", problem)
-        })?;
         let java = settings.sasl_jaas_config.iter().flat_map(|jaas| jaas.extensions.clone());
         let librdkafka = settings.sasl_oauthbearer_extensions.iter().flat_map(|e| e.0.clone());
         let extensions = java.chain(librdkafka).collect();
-        let patience = settings.connection_setup_timeout.min(settings.request_timeout).mul_f64(0.8);
-        Ok(Self { provider, patience, extensions, latest: Mutex::new(None) })
+        Ok(Self { issuer: Issuer::new(settings)?, extensions, latest: Cached::new() })
     }
 
     async fn log_in(&self, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let token = self.token(exchange.channel.context.settings()).await;
-        let token =
-            token.map_err(|e| exchange.refusal(format!("the token provider failed: {e}")))?;
+        let (settings, host) = (exchange.channel.context.settings(), &exchange.channel.broker.host);
+        let token = self.latest.get(settings, self.issuer.token(settings, host)).await;
+        let token = token.map_err(|why| exchange.without_credential(why))?;
         let message = self.message(&token).map_err(|problem| exchange.refusal(problem))?;
         let refusal = match exchange.step(message).await {
             Ok(response) if response.is_empty() => return Ok(()),
@@ -62,32 +112,8 @@ impl OAuth {
             Err(refusal @ Error::Authentication { .. }) => refusal,
             Err(other) => return Err(other),
         };
-        self.latest.lock().await.take_if(|(latest, _)| latest.value == token.value);
+        self.latest.forget(|latest| latest.value == token.value).await;
         Err(refusal)
-    }
-
-    /// A session ends no later than its token, and is renewed after 85% of its time. By then the
-    /// token is past four fifths of its own, so a renewal never repeats one that is about to expire.
-    async fn token(&self, settings: &Settings) -> Result<OAuthToken, BoxError> {
-        let mut latest = self.latest.lock().await;
-        let asked_at = Instant::now();
-        if let Some((token, since)) = &*latest
-            && asked_at - *since < token.lifetime / 5 * 4
-        {
-            return Ok(token.clone());
-        }
-        let fresh = tokio::time::timeout(self.patience, (self.provider)()).await;
-        let fresh =
-            fresh.unwrap_or_else(|_| Err(format!("no token in {:?}", self.patience).into()));
-        match (fresh, &*latest) {
-            (Ok(token), _) => Ok(latest.insert((token, asked_at)).0.clone()),
-            (Err(error), Some((token, since))) if since.elapsed() < token.lifetime => {
-                event!(settings, Warn, error = display(&error);
-                    "the token provider failed; using the last token meanwhile");
-                Ok(token.clone())
-            }
-            (Err(error), _) => Err(error),
-        }
     }
 
     fn message(&self, token: &OAuthToken) -> Result<String, String> {

@@ -269,3 +269,47 @@ fn debug_does_not_show_a_token() {
         !format!("{:?}", OAuthToken::new("hunter2").extension("a", "hunter2")).contains("hunter2")
     );
 }
+
+#[test]
+fn a_file_that_needs_a_feature_names_it() {
+    let endpoint = "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file:token";
+    let handler = "sasl.mechanism=OAUTHBEARER\nsasl.login.callback.handler.class=\
+                   software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
+    let module = "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required;";
+    for (lines, feature, is_on) in [
+        (endpoint, "oidc", cfg!(feature = "oidc")),
+        (handler, "aws", cfg!(feature = "aws")),
+        ("sasl.mechanism=AWS_MSK_IAM", "aws", cfg!(feature = "aws")),
+        (module, "kerberos", cfg!(feature = "kerberos")),
+        ("sasl.kerberos.service.name=kafka", "kerberos", cfg!(feature = "kerberos")),
+    ] {
+        let file = format!("bootstrap.servers=kafka\nsecurity.protocol=SASL_PLAINTEXT\n{lines}");
+        let settings = ClientConfig::from_properties(file).unwrap().settle();
+        match settings.and_then(|settings| Dialer::new(Arc::new(settings))) {
+            Ok(_) => assert!(is_on, "{lines}"),
+            Err(error) => assert_says(&error, &format!("needs the `{feature}` feature")),
+        }
+    }
+}
+
+#[test]
+fn a_login_key_of_another_client_is_not_taken_for_a_typo() {
+    for key in [
+        "kerberos.kinit.cmd",
+        "kerberos.min.time.before.relogin",
+        "kerberos.principal.to.local.rules",
+        "kerberos.ticket.renew.jitter",
+        "login.class",
+        "login.connect.timeout.ms",
+        "oauthbearer.config",
+        "oauthbearer.expected.audience",
+        "oauthbearer.expected.issuer",
+        "oauthbearer.jwks.endpoint.url",
+        "oauthbearer.jwt.validator.class",
+        "oauthbearer.metadata.authentication.type",
+        "oauthbearer.scope.claim.name",
+        "oauthbearer.sub.claim.name",
+    ] {
+        ClientConfig::from_properties(format!("sasl.{key}=1")).map(drop).expect(key);
+    }
+}

@@ -77,7 +77,10 @@ async fn the_host_name_is_checked_unless_that_is_turned_off() {
     let authority = self_signed(named("authority"));
     let broker = issue(named("kafka"), &authority);
     connect(trusting(&authority), "kafka.", &broker).await.unwrap();
-    assert_refused(connect(trusting(&authority), "other", &broker).await, "alternative names");
+    assert_refused(
+        connect(trusting(&authority), "other", &broker).await,
+        "only for kafka; connect",
+    );
     connect(trusting(&authority).ssl_verify_hostname(false), "other", &broker).await.unwrap();
 }
 
@@ -99,10 +102,7 @@ async fn a_brokers_own_certificate_can_be_trusted_but_its_name_and_dates_still_c
         assert_refused(connect(trusting(&broker), "other", &broker).await, "not valid for name");
     }
     let (trusted, stranger) = (self_signed(named("kafka")), self_signed(named("kafka")));
-    assert_refused(
-        connect(trusting(&trusted), "kafka", &stranger).await,
-        "invalid peer certificate",
-    );
+    assert_refused(connect(trusting(&trusted), "kafka", &stranger).await, "broker's certificate");
 
     let mut params = named("kafka");
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
@@ -163,6 +163,46 @@ async fn a_hang_up_in_the_handshake_is_a_mistake_only_if_the_port_speaks_plainte
         listener.greet().await
     });
     assert_refused(Err(plaintext.await), "does not use TLS, but `security.protocol` is SSL");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_plaintext_probe_names_neither_the_client_nor_its_software() {
+    let (mut link, mut listener) =
+        link(trusting(&self_signed(named("authority"))).client_id("billing"));
+    refusal(&mut link, async {
+        drop(listener.accept().await);
+        let mut request = [0; 14];
+        listener.accept().await.0.read_exact(&mut request).await.unwrap();
+        // Its length, ApiVersions, version 0, the correlation id, and a null client id.
+        assert_eq!(request, [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0xff, 0xff]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_connection_uses_the_latest_files_that_are_whole() {
+    let (old, new) = (self_signed(named("kafka")), self_signed(named("kafka")));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, old.pem()).unwrap();
+    let (mut link, mut listener) = link(tls().ssl_ca_location(file.path()));
+    let steps = [
+        (old.pem(), &old, true),
+        (new.pem()[..100].into(), &old, true),
+        (new.pem(), &new, true),
+        (new.pem(), &old, false),
+    ];
+    for (port, (pem, broker, trusted)) in (1..).zip(steps) {
+        std::fs::write(&file, pem).unwrap();
+        let address = BrokerAddress::new("kafka", port);
+        let (outcome, _) = tokio::join!(link.connect(&address), accept_as(broker, &mut listener));
+        assert_eq!(outcome.is_ok(), trusted, "step {port}");
+    }
+}
+
+#[test]
+#[allow(deprecated, reason = "released programs call it")]
+fn no_feature_brings_a_second_provider_that_would_make_rustls_panic() {
+    let _ = rustls::ClientConfig::builder();
 }
 
 #[test]

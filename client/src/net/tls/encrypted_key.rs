@@ -28,21 +28,18 @@ pub(super) fn open(
     PrivateKeyDer::try_from(plain).map_err(|_| WRONG_PASSWORD.into())
 }
 
-fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, &'static str> {
+/// Opens PKCS#8's `EncryptedPrivateKeyInfo`, whatever it holds.
+pub(super) fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, &'static str> {
     if let Ok(key) = EncryptedPrivateKeyInfoRef::from_der(der)
-        && key.encryption_algorithm.pbes2().is_some()
+        && let Some(scheme) = key.encryption_algorithm.pbes2()
     {
-        return key
-            .decrypt(password)
-            .map(|key| key.as_bytes().to_vec())
-            .map_err(|_| WRONG_PASSWORD);
+        return scheme.decrypt(password, key.encrypted_data.as_bytes()).map_err(|_| WRONG_PASSWORD);
     }
     // `-v1 PBE-SHA1-3DES`, which keys for Java often have because older Java reads little else.
     let key = EncryptedPrivateKeyInfo::from_der(der).map_err(|_| UNKNOWN_CIPHER)?;
     let algorithm = key.encryption_algorithm;
     let parameters = algorithm
         .parameters
-        .filter(|_| algorithm.oid == pkcs12::PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC)
         .and_then(|parameters| parameters.decode_as::<Pkcs12PbeParams>().ok())
         .ok_or(UNKNOWN_CIPHER)?;
     let derive = |purpose, length| {
@@ -50,8 +47,17 @@ fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, &'static str> {
         derive_key_utf8::<sha1::Sha1>(password, salt, purpose, parameters.iterations, length)
             .map_err(|_| WRONG_PASSWORD)
     };
-    let (secret, iv) = (derive(Pkcs12KeyType::EncryptionKey, 24)?, derive(Pkcs12KeyType::Iv, 8)?);
-    decrypt::<des::TdesEde3>(&secret, &iv, key.encrypted_data.as_bytes())
+    let (iv, data) = (derive(Pkcs12KeyType::Iv, 8)?, key.encrypted_data.as_bytes());
+    match algorithm.oid {
+        pkcs12::PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC => {
+            decrypt::<des::TdesEde3>(&derive(Pkcs12KeyType::EncryptionKey, 24)?, &iv, data)
+        }
+        // Older stores keep their certificates under this one.
+        pkcs12::PKCS_12_PBEWITH_SHAAND40_BIT_RC2_CBC => {
+            decrypt::<rc2::Rc2>(&derive(Pkcs12KeyType::EncryptionKey, 5)?, &iv, data)
+        }
+        _ => Err(UNKNOWN_CIPHER),
+    }
 }
 
 /// What `openssl genrsa -des3` and its like wrote before OpenSSL 3.

@@ -8,7 +8,7 @@ use rustls::pki_types::PrivateKeyDer;
 
 #[cfg(not(feature = "keystores"))]
 use self::disabled::{decrypt, refuse_store as from_jks, refuse_store as from_pkcs12};
-use super::store::{Passwords, Store};
+use super::store::{Identity, Issuers, Passwords, Store};
 #[cfg(feature = "keystores")]
 use super::{
     encrypted_key::open as decrypt,
@@ -34,18 +34,24 @@ fn from_pem(bytes: &[u8], passwords: Passwords<'_>) -> Result<Store, String> {
     if sections.is_empty() {
         return Err("is not JKS or PKCS#12, and has no PEM section from BEGIN to END".into());
     }
-    let mut store = Store::default();
+    let (mut certificates, mut key) = (Vec::new(), None);
     for section in sections {
         if section.tag() == "CERTIFICATE" {
-            store.certificates.push(section.into_contents().into());
+            certificates.push(section.into_contents().into());
         } else if let Passwords::KeyStore { key: password, .. } = passwords
             && section.tag().ends_with("PRIVATE KEY")
-            && store.key.is_none()
+            && key.is_none()
         {
-            store.key = Some(private_key(section, password)?);
+            key = Some(private_key(section, password)?);
         }
     }
-    Ok(store)
+    Ok(match key {
+        Some(key) => {
+            let identity = Identity { key, chain: certificates, issuers: Issuers::default() };
+            Store { identities: vec![identity], trusted: Vec::new() }
+        }
+        None => Store { identities: Vec::new(), trusted: certificates },
+    })
 }
 
 fn private_key(section: Pem, password: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {

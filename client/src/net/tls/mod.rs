@@ -1,41 +1,47 @@
 //! TLS, from the `ssl.*` settings.
 
 #[cfg(feature = "keystores")]
+mod ber;
+mod cipher_suites;
+#[cfg(feature = "keystores")]
 mod encrypted_key;
+mod engine;
 mod formats;
 #[cfg(feature = "keystores")]
 mod keystores;
 mod material;
+#[cfg(feature = "keystores")]
+mod pkcs12_ber;
+pub(super) mod refusal;
+mod rotation;
 mod store;
-mod verifier;
+#[cfg(feature = "openssl")]
+mod with_openssl;
+mod with_rustls;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use rustls::{ClientConfig, crypto::CryptoProvider, pki_types::ServerName, sign::SingleCertAndKey};
-use tokio::io::BufReader;
-use tokio_rustls::TlsConnector;
+use bytes::BytesMut;
+use ottla_protocol::{frame, messages::ApiVersionsRequest};
+use rustls::crypto::CryptoProvider;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use self::verifier::Verifier;
-use super::{
-    channel::{self, Channel},
-    context::Context,
-    versions::Versions,
-};
-use crate::{
-    Error,
-    address::BrokerAddress,
-    config::{Settings, TlsVersion},
-    connector::Stream,
-};
-
-/// rustls reads 4 KiB at a time, which without a buffer is a system call each.
-const READ_BUFFER: usize = 128 << 10;
+#[cfg(any(feature = "oidc", feature = "aws"))]
+pub(super) use self::engine::Engine;
+#[cfg(feature = "oidc")]
+pub(super) use self::material::{read as read_file, signing_key};
+use self::rotation::Rotating;
+use super::{channel, context::Context};
+use crate::{Error, address::BrokerAddress, config::Settings, connector::Stream};
 
 pub(super) struct Tls {
-    connector: TlsConnector,
+    engine: Rotating,
     /// Whether any handshake has succeeded, which shows that the cluster does speak TLS.
     proven: AtomicBool,
 }
@@ -45,11 +51,7 @@ impl Tls {
         if !settings.security_protocol.uses_tls() {
             return Ok(None);
         }
-        let config = match &settings.rustls_config {
-            Some(ready) => Arc::clone(ready),
-            None => Arc::new(client_config(settings)?),
-        };
-        Ok(Some(Self { connector: config.into(), proven: AtomicBool::new(false) }))
+        Ok(Some(Self { engine: Rotating::new(settings)?, proven: AtomicBool::new(false) }))
     }
 
     pub(super) async fn secure(
@@ -58,60 +60,51 @@ impl Tls {
         broker: &BrokerAddress,
         context: &Arc<Context>,
     ) -> Result<Stream, Error> {
-        // Certificates hold neither the dot that ends an absolute name nor an IPv6 zone.
-        let host = broker.host.split('%').next().unwrap_or_default().trim_end_matches('.');
-        let name = ServerName::try_from(host.to_owned()).map_err(|e| Error::tls(broker, e))?;
-        match self.connector.connect(name, BufReader::with_capacity(READ_BUFFER, stream)).await {
+        let engine = self.engine.current(context.settings());
+        let reopen = async { context.open(broker).await.map_err(io::Error::other) };
+        let error = match engine.connect(stream, &broker.host, reopen).await {
             Ok(stream) => {
                 self.proven.store(true, Relaxed);
-                Ok(Box::new(stream))
+                return Ok(stream);
             }
-            Err(error) => match channel::io_error(broker, error) {
-                Error::Connection { cause, .. } => {
-                    if !self.proven.load(Relaxed) && speaks_plaintext(broker, context).await {
-                        let protocol = context.settings().security_protocol;
-                        let advice = format!(
-                            "the port does not use TLS, but `security.protocol` is {protocol}; \
-                             use the port that does, or set it to {}",
-                            protocol.with_tls(false)
-                        );
-                        return Err(Error::tls(broker, advice));
-                    }
-                    Err(Error::connection(broker, format!("{cause} during the TLS handshake")))
-                }
-                refusal => Err(refusal),
-            },
+            Err(error) => channel::io_error(broker, error),
+        };
+        let Error::Connection { cause, .. } = error else { return Err(error) };
+        if !self.proven.load(Relaxed) && speaks_plaintext(broker, context).await.is_some() {
+            let protocol = context.settings().security_protocol;
+            let advice = format!(
+                "the port does not use TLS, but `security.protocol` is {protocol}; use the port \
+                 that does, or set it to {}",
+                protocol.with_tls(false)
+            );
+            return Err(Error::tls(broker, advice));
         }
+        let what = format!(
+            "{cause} during the TLS handshake; if this lasts, the broker may share no cipher \
+             suite or kind of key with this client"
+        );
+        Err(Error::connection(broker, what))
     }
 }
 
 /// A plaintext port hangs up on a handshake just as a restarting broker does. Asking for its API
-/// versions tells them apart, and reveals only the client id.
-async fn speaks_plaintext(broker: &BrokerAddress, context: &Arc<Context>) -> bool {
-    let Ok(stream) = context.open(broker).await else { return false };
-    Versions::ask(&mut Channel::new(stream, broker.clone(), Arc::clone(context)), 0).await.is_ok()
+/// versions tells them apart. The request is not encrypted, so it has no client id, and is of the
+/// version that has no software name either.
+async fn speaks_plaintext(broker: &BrokerAddress, context: &Context) -> Option<()> {
+    const CORRELATION_ID: i32 = 1;
+    let mut request = BytesMut::new();
+    frame::encode_request(&ApiVersionsRequest::default(), 0, CORRELATION_ID, None, &mut request)
+        .ok()?;
+    let mut stream = context.open(broker).await.ok()?;
+    stream.write_all(&request).await.ok()?;
+    stream.flush().await.ok()?;
+    let _length = stream.read_i32().await.ok()?;
+    (stream.read_i32().await.ok()? == CORRELATION_ID).then_some(())
 }
 
+/// The process's default provider if it has one, and otherwise ring.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only `cc`")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn client_config(settings: &Settings) -> Result<ClientConfig, Error> {
-    let provider = provider();
-    let verifier = Verifier::new(settings, &provider)?;
-    let identity = material::identity(settings, &provider)?;
-    let versions = settings.ssl_enabled_protocols.iter().map(|version| match version {
-        TlsVersion::Tls12 => &rustls::version::TLS12,
-        TlsVersion::Tls13 => &rustls::version::TLS13,
-    });
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&versions.collect::<Vec<_>>())
-        .map_err(|error| Error::config("ssl.enabled.protocols", error.to_string()))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(match identity {
-        Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
-        None => builder.with_no_client_auth(),
-    })
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    CryptoProvider::get_default().map_or_else(ring, Arc::clone)
 }

@@ -6,16 +6,35 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 pub(super) enum Passwords<'a> {
     /// Only certificates are wanted.
     TrustStore(Option<&'a str>),
-    /// A key and its chain are wanted.
+    /// Keys and their chains are wanted.
     KeyStore { store: Option<&'a str>, key: Option<&'a str> },
 }
 
 #[derive(Default)]
 pub(super) struct Store {
-    /// The first key, if one is wanted.
-    pub(super) key: Option<PrivateKeyDer<'static>>,
-    /// That key's chain, or every trusted certificate.
-    pub(super) certificates: Vec<CertificateDer<'static>>,
+    /// The keys of a key store.
+    pub(super) identities: Vec<Identity>,
+    /// The certificates of a trust store.
+    pub(super) trusted: Vec<CertificateDer<'static>>,
+}
+
+/// A key, and the certificates that vouch for it.
+pub(super) struct Identity {
+    pub(super) key: PrivateKeyDer<'static>,
+    /// The key's own certificate comes first.
+    pub(super) chain: Vec<CertificateDer<'static>>,
+    pub(super) issuers: Issuers,
+}
+
+/// The names of a chain's issuers, in DER. Known only for a store that can hold several keys.
+#[derive(Debug, Default)]
+pub(super) struct Issuers(pub(super) Vec<Vec<u8>>);
+
+impl Issuers {
+    /// Whether a peer that names these authorities would take the chain.
+    pub(super) fn include_any(&self, authorities: &[impl AsRef<[u8]>]) -> bool {
+        authorities.iter().any(|name| self.0.iter().any(|issuer| issuer == name.as_ref()))
+    }
 }
 
 impl<'a> Passwords<'a> {

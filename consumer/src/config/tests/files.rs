@@ -104,7 +104,6 @@ fn no_error_shows_a_secret() {
         ("sasl.jaas.config=M required password=“hunter2”;", "curly quotes"),
         ("sasl.jaas.config=M required; N required password=hunter2;", "after the semicolon"),
         ("sasl.jaas.config=hunter2", "does not start with a module"),
-        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required;", "Kerberos"),
         ("sasl.pasword=hunter2", "`sasl.password`"),
         ("sasl.password.hunter2", "`sasl.password`"),
         ("sasl.password-hunter2", "`sasl.password`"),

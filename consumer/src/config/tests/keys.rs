@@ -51,8 +51,7 @@ fn a_bad_value_names_its_key_and_what_is_allowed() {
         ("auto.offset.reset=by_duration:P4000000000D", "100 years"),
         ("partition.assignment.strategy=com.example.Mine", "ConsumerConfig::assignor"),
         ("partition.assignment.strategy=range,range", "twice"),
-        ("sasl.mechanism=GSSAPI", "Kerberos (GSSAPI) is not supported"),
-        ("sasl.mechanism=AWS_MSK_IAM", "OAUTHBEARER"),
+        ("sasl.mechanism=Kerberos", "GSSAPI"),
         ("ssl.enabled.protocols=TLSv1", "TLSv1.2, TLSv1.3"),
         (r"ssl.ca.location=C:\certs\ca.pem", r"write / or \\"),
     ] {
@@ -128,7 +127,7 @@ fn a_key_that_would_be_unsafe_to_ignore_is_refused() {
     assert_refused("config.providers=env\ngroup.id=${env:GROUP}", &["placeholders"]);
     assert_refused("consumer.security.protocol=SASL_SSL", &["`security.protocol`"]);
     assert_refused("consumer.isolation.level=read_uncommitted", &["`isolation.level`"]);
-    assert_refused("ssl.crl.location=crl.pem", &["ssl.crl.location", "rustls_config"]);
+    assert_refused("ssl.engine.location=hsm.so", &["ssl.engine.location", "rustls_config"]);
     assert_refused("ssl.keystore.type=PKCS11", &["JKS, PKCS12 and PEM"]);
     assert_refused("ssl.pinning=strict", &["never ignored"]);
 }

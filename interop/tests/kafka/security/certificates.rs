@@ -44,6 +44,32 @@ pub(super) fn make(folder: &Path) -> Result<()> {
     openssl(&format!("x509 -req -days 2 -in plain.csr -out plain.crt {by_ca}"))?;
     openssl("ec -in plain.pkcs8 -out plain.key")?;
 
+    // Brokers' certificates that Java and librdkafka take, and rustls does not.
+    let localhost = "-addext subjectAltName=DNS:localhost";
+    certificate("p521", &format!("{} {by_ca} {LEAF} {localhost}", EC.replace("256", "521")))?;
+    certificate("marked", &format!("{EC} {by_ca} {localhost}"))?;
+    openssl(&format!(
+        "req -nodes -subj /CN=localhost -keyout version1.key -out version1.csr {EC}"
+    ))?;
+    // From OpenSSL 3.2 on, version 1 has to be asked for, with an option that earlier ones lack.
+    let version1 = format!("-days 2 -in version1.csr -out version1.crt {by_ca}");
+    openssl(&format!("req -x509v1 {version1}"))
+        .or_else(|_| openssl(&format!("x509 -req {version1}")))?;
+    let unnamed = "-keystore unnamed.p12 -storepass store-secret -alias broker";
+    keytool(&format!("-genkeypair -keyalg EC -dname CN=localhost {unnamed}"))?;
+    openssl("pkcs12 -in unnamed.p12 -passin pass:store-secret -nodes -out unnamed.pem")?;
+    openssl("x509 -in unnamed.pem -out unnamed.crt")?;
+    for name in ["p521", "marked", "version1"] {
+        join(&format!("{name}.pem"), &[&format!("{name}.key"), &format!("{name}.crt")])?;
+    }
+
+    std::fs::write(folder.join("ca.cnf"), "[ca]\ndefault_ca=it\n[it]\ndatabase=issued\n")?;
+    std::fs::write(folder.join("issued"), "")?;
+    let authority = "ca -config ca.cnf -cert ca.crt -keyfile ca.key -md sha256 -crldays 2";
+    openssl(&format!("{authority} -gencrl -out empty.crl"))?;
+    openssl(&format!("{authority} -revoke broker.crt"))?;
+    openssl(&format!("{authority} -gencrl -out revoked.crl"))?;
+
     join("broker.pem", &["broker.key", "broker.crt"])?;
     join("bundle.crt", &["stranger.crt", "ca.crt"])?;
     join("chain.crt", &["client.crt", "intermediate.crt"])?;
@@ -67,6 +93,21 @@ pub(super) fn make(folder: &Path) -> Result<()> {
         "{export} {client} -keypbe PBE-SHA1-3DES -certpbe PBE-SHA1-3DES -macalg sha1 -out old.p12"
     ))?;
     openssl(&format!("{export} -nokeys -in bundle.crt -out openssl-trust.p12"))?;
+    // A key's entry whose chain ends in the broker's authority.
+    openssl(&format!(
+        "{export} -inkey ed25519.key -in ed25519.crt -certfile ca.crt -out entry.p12"
+    ))?;
+
+    // NSS writes BER, in every layer of a store.
+    std::fs::create_dir(folder.join("nss"))?;
+    tool("certutil", "-N -d nss --empty-password")?;
+    tool("pk12util", "-d nss -W store-secret -i openssl.p12")?;
+    tool("pk12util", "-d nss -W store-secret -n client -o nss.p12")?;
+
+    // The key that the broker does not trust comes first.
+    let stranger =
+        "-inkey stranger.key -in stranger.crt -name a-stranger -passout pass:store-secret";
+    openssl(&format!("pkcs12 -export {stranger} -out two.p12"))?;
 
     let convert =
         "-importkeystore -srckeystore openssl.p12 -srcstorepass store-secret -srcalias client";
@@ -74,6 +115,11 @@ pub(super) fn make(folder: &Path) -> Result<()> {
     keytool(&format!(
         "{convert} -destkeystore keystore.jks -deststoretype JKS -deststorepass stör€-secret -destkeypass key-secret"
     ))?;
+    keytool(&format!("{convert} -destkeystore two.p12 -deststorepass store-secret"))?;
+    keytool(
+        "-importkeystore -srckeystore two.p12 -srcstorepass store-secret -destkeystore two.jks \
+         -deststoretype JKS -deststorepass store-secret",
+    )?;
     let trust = "-importcert -file ca.crt -storepass store-secret";
     keytool(&format!("{trust} -keystore trust.jks -storetype JKS"))?;
     // The default of Java 8, which encrypts certificates with RC2.

@@ -1,9 +1,13 @@
 //! TLS, SASL and authorization, on one broker with a listener for each case.
 
 mod certificates;
+#[cfg(feature = "logins")]
+mod logins;
+mod peers;
 mod sasl;
 mod sessions;
 mod tls;
+mod unusual;
 
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +18,8 @@ use ottla_interop::process::Scratch;
 use ottla_interop::{Bulk, Kafka, Library, Listener, Port, Version, cache, unique, within};
 use tokio::sync::OnceCell;
 
+/// Whether TLS from settings is OpenSSL's.
+const OPENSSL: bool = cfg!(feature = "logins");
 const RECORDS: usize = 2000;
 /// How long a login lasts on the listener `BRIEF`.
 const SESSION: Duration = Duration::from_secs(2);
@@ -27,6 +33,8 @@ struct Secured {
     topic: String,
     /// What the listener `ASTRAY` advertises.
     dead_end: Port,
+    #[cfg(feature = "logins")]
+    issuers: logins::Issuers,
 }
 
 async fn secured() -> Result<&'static Secured> {
@@ -59,6 +67,16 @@ impl Secured {
             .property("delegation.token.secret.key", "token-secret")
             .property("connections.max.idle.ms", IDLE.as_millis());
 
+        for name in unusual::CERTIFICATES {
+            let store = files.path().join(format!("{name}.pem"));
+            builder = builder
+                .listener(Listener::new(&name.to_uppercase(), "SSL").by_name())
+                .property(&format!("listener.name.{name}.ssl.keystore.location"), store.display());
+        }
+        builder = builder
+            .listener(Listener::new("NARROW", "SSL"))
+            .property("listener.name.narrow.ssl.cipher.suites", unusual::NARROW_SUITES);
+
         let plain = ("PLAIN", "plain.PlainLoginModule required user_alice=\"alice-secret\";");
         let scram = "scram.ScramLoginModule required;";
         let oauth =
@@ -87,6 +105,8 @@ impl Secured {
                 }
             }
         }
+        #[cfg(feature = "logins")]
+        let (builder, issuers) = logins::Issuers::start(builder, files.path()).await?;
         let kafka = builder.start().await?;
 
         let mut java = cache::java(Version::default()).await?;
@@ -99,15 +119,25 @@ impl Secured {
         let topic = kafka.topic("secured", 1).await?;
         let bulk = Bulk::new(RECORDS as u64).value_size(1000);
         kafka.producer(Library::Java).open().await?.send_bulk(&topic, bulk).await?;
-        Ok(Self { kafka, files, topic, dead_end })
+        Ok(Self {
+            kafka,
+            files,
+            topic,
+            dead_end,
+            #[cfg(feature = "logins")]
+            issuers,
+        })
     }
 
-    /// A member of a new group, from the lines of a properties file in which `@` is the folder of
-    /// certificates.
+    /// A properties file, from lines in which `@` is the folder of certificates.
+    fn file(&self, listener: &str, lines: &str) -> String {
+        let lines = lines.replace("@/", &format!("{}/", self.files.path().display()));
+        format!("bootstrap.servers={}\n{lines}", self.kafka.address_of(listener))
+    }
+
+    /// A member of a new group, from such a file.
     fn config(&self, listener: &str, lines: &str) -> Result<ConsumerConfig> {
-        let lines = lines.replace('@', &self.files.path().display().to_string());
-        Ok(ConsumerConfig::from_properties(lines)?
-            .bootstrap_servers(self.kafka.address_of(listener))
+        Ok(ConsumerConfig::from_properties(self.file(listener, lines))?
             .group_id(unique("secured"))
             // A cold JVM on a busy machine is slow to shake hands.
             .connection_setup_timeout(Duration::from_secs(90))

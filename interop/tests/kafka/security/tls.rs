@@ -33,7 +33,7 @@ async fn a_client_proves_itself_with_each_kind_of_key_and_store() -> Result<()> 
     let keys = ["client", "pkcs1", "pbes2", "pbes2-des", "pbes1", "des3", "aes128", "aes192", "aes256"].map(|key| {
         format!("ssl.certificate.location=@/chain.crt\nssl.key.location=@/{key}.key\nssl.key.password=key-secret")
     });
-    let stores = ["openssl", "old", "keytool"].map(|store| {
+    let stores = ["openssl", "old", "keytool", "nss"].map(|store| {
         format!("ssl.keystore.location=@/{store}.p12\nssl.keystore.password=store-secret")
     });
     let others = [
@@ -60,6 +60,7 @@ async fn a_wrong_or_missing_password_names_its_setting() -> Result<()> {
     for (lines, password) in [
         ("ssl.truststore.location=@/trust.p12", "ssl.truststore.password"),
         ("ssl.keystore.location=@/keytool.p12", "ssl.keystore.password"),
+        ("ssl.keystore.location=@/nss.p12", "ssl.keystore.password"),
         ("ssl.keystore.location=@/keystore.jks", "ssl.keystore.password"),
         (
             "ssl.keystore.location=@/keystore.jks\nssl.keystore.password=stör€-secret",
