@@ -72,7 +72,8 @@ mod wire;
 
 pub use api::{
     Ack, Consumer, ConsumerHandle, GroupState, OwnedRecord, PartitionRecords, PartitionStart,
-    PartitionStats, Record, RecordIter, RecordStream, Records, Stats, TrackedRecords,
+    PartitionStats, Record, RecordBuilder, RecordIter, RecordStream, Records, Stats,
+    TrackedRecords,
 };
 pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
@@ -82,8 +83,8 @@ pub use error::{CallbackKind, CommitFailure, Error};
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;
 pub use ottla_assignor::{
-    Assignor, CooperativeStickyAssignor, Partitions, RangeAssignor, RebalanceProtocol,
-    RoundRobinAssignor,
+    Assignor, CooperativeStickyAssignor, CopartitionedStickyAssignor, Partitions, RangeAssignor,
+    RebalanceProtocol, RoundRobinAssignor,
 };
 /// The version of the AWS SDK's types that [`ConsumerConfig::aws_credentials_provider`] takes.
 #[cfg(feature = "aws")]
@@ -103,5 +104,7 @@ pub use ottla_protocol::{
     ErrorCode, TopicPartition,
     records::{BatchErrorKind, Header, Headers, TimestampType},
 };
-pub use processor::{Attempt, Order, Processor};
+pub use processor::{
+    Attempt, BatchProcessor, Order, PartitionBatch, PartitionStream, Processor, ProcessorHandle,
+};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent, RebalanceListener};

@@ -85,7 +85,6 @@ pub(crate) struct TrackedRun {
     finished: bool,
 }
 
-#[allow(dead_code)]
 impl TrackedRun {
     pub(crate) fn new(run: Run, lease: Arc<Lease>) -> Self {
         Self { run, lease, finished: false }
@@ -137,7 +136,6 @@ impl TrackedRecords {
         Self { runs: runs.into_iter().map(|(run, lease)| TrackedRun::new(run, lease)).collect() }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn into_runs(self) -> VecDeque<TrackedRun> {
         self.runs
     }

@@ -109,6 +109,17 @@ impl<'a> IntoIterator for &'a Records {
     }
 }
 
+/// Groups the records by partition, and keeps their order within each. With
+/// [`OwnedRecord::builder`], this makes a batch for testing a handler alone.
+impl FromIterator<OwnedRecord> for Records {
+    fn from_iter<I: IntoIterator<Item = OwnedRecord>>(records: I) -> Self {
+        let run = |OwnedRecord { block, index }| Run { block, range: index..index + 1 };
+        let mut runs: Vec<_> = records.into_iter().map(run).collect();
+        runs.sort_by(|a, b| a.block.partition.cmp(&b.block.partition));
+        Self { runs }
+    }
+}
+
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.partitions()).finish()
@@ -284,6 +295,13 @@ macro_rules! accessors {
         #[inline]
         pub fn headers(&self) -> Headers<$life> {
             self.view().headers()
+        }
+
+        /// The value of the last header with this name, which is matched exactly. `None` if there is
+        /// no such header or its value is null; [`headers`](Self::headers) tells those apart.
+        #[doc(alias = "lastHeader")]
+        pub fn header(&self, name: impl AsRef<[u8]>) -> Option<&$life [u8]> {
+            self.headers().filter(|header| header.key_bytes() == name.as_ref()).last()?.value()
         }
 
         /// An owned record in memory of its own, for keeping a few records for long.

@@ -5,6 +5,7 @@ mod faults;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use ottla_assignor::Partitions;
 pub(crate) use ottla_client::{BoxError, Cause};
 use ottla_protocol::{ErrorCode, TopicPartition, records::BatchErrorKind};
 
@@ -368,6 +369,29 @@ pub enum Error {
         cause: Cause,
         /// Why the [`on_failure`](crate::Processor::on_failure) hook did not skip the record.
         hook: Option<Cause>,
+    },
+
+    /// A task of [`run_partitions`](crate::Consumer::run_partitions) returned an error, panicked, or
+    /// ended before its partition was revoked.
+    #[error("the task for {partition} failed: {cause}")]
+    #[non_exhaustive]
+    PartitionTask {
+        /// The task's partition.
+        partition: TopicPartition,
+        /// The task's error, or its panic.
+        cause: Cause,
+    },
+
+    /// Handlers or partition tasks outlasted a processor's shutdown, and were cancelled. What they had
+    /// not finished is delivered again.
+    #[error(
+        "shutdown cancelled work that was still running on {partitions}; `ack.drain.timeout.ms` \
+         sets how long it may take"
+    )]
+    #[non_exhaustive]
+    Cancelled {
+        /// The partitions that they were working on.
+        partitions: Partitions,
     },
 
     /// A call did not finish by its deadline.

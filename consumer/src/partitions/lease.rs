@@ -38,14 +38,13 @@ enum Standing {
 pub(crate) struct Lease {
     id: LeaseId,
     partition: TopicPartition,
-    #[allow(dead_code)]
     lineage: Lineage,
     standing: AtomicU8,
     paused: AtomicBool,
+    weakened: Notify,
     inbox: Arc<Inbox>,
 }
 
-#[allow(dead_code)]
 impl Lease {
     pub(super) fn new(
         id: LeaseId,
@@ -54,7 +53,7 @@ impl Lease {
         inbox: Arc<Inbox>,
     ) -> Self {
         let (standing, paused) = (AtomicU8::new(Standing::Held as u8), AtomicBool::new(false));
-        Self { id, partition, lineage, standing, paused, inbox }
+        Self { id, partition, lineage, standing, paused, weakened: Notify::new(), inbox }
     }
 
     pub(crate) fn id(&self) -> LeaseId {
@@ -72,10 +71,12 @@ impl Lease {
 
     pub(super) fn revoke(&self) {
         self.standing.fetch_max(Standing::Revoked as u8, Ordering::AcqRel);
+        self.weakened.notify_waiters();
     }
 
     pub(super) fn expire(&self) {
         self.standing.store(Standing::Expired as u8, Ordering::Release);
+        self.weakened.notify_waiters();
     }
 
     pub(super) fn set_paused(&self, paused: bool) {
@@ -94,6 +95,18 @@ impl Lease {
     /// Whether the application has paused the partition.
     pub(crate) fn is_paused(&self) -> bool {
         self.paused.load(Ordering::Acquire)
+    }
+
+    /// Waits for it to be revoked or to expire, as `condition` says.
+    pub(crate) async fn until(&self, condition: fn(&Self) -> bool) {
+        loop {
+            // Made before the check, so that it sees every change after it.
+            let weakened = self.weakened.notified();
+            if condition(self) {
+                return;
+            }
+            weakened.await;
+        }
     }
 
     /// Tells the consumer how some records have ended. It never blocks.
@@ -161,5 +174,38 @@ impl Inbox {
 
     pub(crate) async fn arrival(&self) {
         self.arrival.notified().await;
+    }
+}
+
+/// Plays the table's part, for testing what holds leases.
+#[cfg(test)]
+#[derive(Default)]
+pub(crate) struct Lessor {
+    inbox: Arc<Inbox>,
+    leases: u64,
+}
+
+#[cfg(test)]
+impl Lessor {
+    pub(crate) fn lease(&mut self, partition: TopicPartition, lineage: u64) -> Arc<Lease> {
+        self.leases += 1;
+        let inbox = Arc::clone(&self.inbox);
+        Arc::new(Lease::new(LeaseId(self.leases), partition, Lineage(lineage), inbox))
+    }
+
+    pub(crate) fn revoke(lease: &Lease) {
+        lease.revoke();
+    }
+
+    pub(crate) fn expire(lease: &Lease) {
+        lease.expire();
+    }
+
+    pub(crate) fn set_paused(lease: &Lease, paused: bool) {
+        lease.set_paused(paused);
+    }
+
+    pub(crate) fn outcomes(&self) -> impl Iterator<Item = Outcome> {
+        std::iter::from_fn(|| self.inbox.pop()).map(|(_, outcome)| outcome)
     }
 }

@@ -209,7 +209,6 @@ impl Ledgers {
 
     /// Takes the reporting of stuck work over. `stuck` has a record's offset and age for each
     /// partition that is to be reported, and the reports of all others are withdrawn.
-    #[allow(dead_code)]
     pub(crate) fn set_stuck_work(
         &mut self,
         stuck: &BTreeMap<TopicPartition, (i64, Duration)>,

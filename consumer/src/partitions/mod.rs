@@ -22,11 +22,13 @@ mod table;
 #[cfg(test)]
 pub(crate) mod testing;
 
+#[cfg(test)]
+pub(crate) use self::lease::Lessor;
 pub(crate) use self::{
     buffer::Charge,
     delivery::{Delivery, PollBatch, PollLimits},
     entry::Entry,
-    lease::{Lease, Outcome},
+    lease::{Lease, Lineage, Outcome},
     ledger::Usage,
     ownership::{Ownership, Stage},
     partition::{Partition, Version},

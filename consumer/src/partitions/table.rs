@@ -239,7 +239,6 @@ impl PartitionTable {
         self.books.ledgers.retain_lineages(|name| self.partitions.contains_key(name));
     }
 
-    #[allow(dead_code)]
     /// Gives a lease for a task to each active partition that has none.
     pub(crate) fn start_tasks(&mut self) -> Vec<Arc<Lease>> {
         let without = |it: &Partition| it.ownership.is_active() && it.task.is_none();
@@ -252,7 +251,6 @@ impl PartitionTable {
         leases.collect()
     }
 
-    #[allow(dead_code)]
     /// The task that holds `lease` has ended, so no drain waits for it.
     pub(crate) fn end_task(&mut self, lease: &Lease) {
         if let Some(partition) = self.partitions.get_mut(lease.partition()) {
@@ -261,7 +259,6 @@ impl PartitionTable {
         }
     }
 
-    #[allow(dead_code)]
     /// From here on, polls tell when a partition reaches the end of its log.
     pub(crate) fn report_ends(&mut self) {
         self.books.reports_ends = true;

@@ -17,6 +17,7 @@ mod releases;
 mod security;
 mod servers;
 mod settings;
+mod services;
 mod support;
 mod system;
 mod team;

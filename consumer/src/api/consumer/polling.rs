@@ -1,6 +1,9 @@
 //! Taking records. No await lies between moving a position and returning the records.
 
-use std::{sync::PoisonError, time::Duration};
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
 use tokio::{
     task::yield_now,
@@ -11,7 +14,7 @@ use super::Consumer;
 use crate::{
     Ack, OwnedRecord, Records, TrackedRecords,
     error::{Error, Failure, Faults, Source},
-    partitions::PollLimits,
+    partitions::{Lease, PollLimits},
     rebalance::{Callbacks, Notice, next_revocation},
     state::{Shared, State},
 };
@@ -124,6 +127,12 @@ impl Consumer {
         let records = self.shared().settings.max_poll_records;
         self.take(PollLimits { records, tracked: true }).await?;
         Ok(TrackedRecords::new(self.batch.runs.drain(..).zip(self.batch.leases.drain(..))))
+    }
+
+    /// The partitions that the last [`poll_runs`](Self::poll_runs) has read to their end, if the
+    /// table reports that.
+    pub(crate) fn take_ends(&mut self) -> impl Iterator<Item = (Arc<Lease>, i64)> {
+        self.batch.ends.drain(..)
     }
 
     /// The record of a tracked attempt with a limit of one.

@@ -102,11 +102,46 @@ async fn seek_drops_what_is_queued_and_keeps_the_order() {
     assert_eq!((journal.offsets(), journal.most_at_once()), (vec![0, 8, 9], 1));
 }
 
+/// How often a job of 120 s runs when an eager rebalance hands its partition straight back, and
+/// `meanwhile` happens before the job ends.
+async fn runs_of_a_long_job(order: Order, meanwhile: impl Fn(&ConsumerHandle)) -> usize {
+    let (cluster, journal) = (keyed(["a"]), Journal::default());
+    let processor = journal.processor(|_, _| async {
+        sleep(120 * SECOND).await;
+        Ok(())
+    });
+    let consumer = member(config(&cluster, "a", Protocol::Eager)).await;
+    let running = Running::start(processor.order(order), consumer);
+    journal.started(1).await;
+    let generation = cluster.group(GROUP).generation();
+    running.handle.request_rebalance().unwrap();
+    sleep(60 * SECOND).await;
+    assert!(cluster.group(GROUP).generation() > generation && committed(&cluster) <= Some(0));
+    meanwhile(&running.handle);
+    cluster.wait_until(|| committed(&cluster) == Some(1)).await;
+    running.stop_with_reports().await;
+    assert_eq!(journal.most_at_once(), 1);
+    journal.visits().len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_job_runs_once_when_its_partition_comes_straight_back() {
+    for order in [Order::ByKey, Order::ByPartition, Order::Unordered] {
+        assert_eq!(limited(runs_of_a_long_job(order, |_| {})).await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_job_runs_again_after_a_seek() {
+    let seek = |handle: &ConsumerHandle| handle.seek(&partition(0), 0).unwrap();
+    assert_eq!(limited(runs_of_a_long_job(Order::ByKey, seek)).await, 2);
+}
+
 async fn handler_that_gives_up_on_revocation_has_not_failed(protocol: Protocol) {
     let (cluster, journal) = (keyed(0..3), Journal::default());
     let processor = journal.processor(|record, attempt| async move {
         if record.offset() == 1 {
-            step_until(|| attempt.is_revoked()).await;
+            attempt.revoked().await;
             return Err("revoked".into());
         }
         Ok(())

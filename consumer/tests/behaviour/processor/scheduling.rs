@@ -80,7 +80,7 @@ async fn at_once(cluster: &Cluster, order: Order) -> usize {
     let processor = processor.order(order).concurrency(usize::MAX);
     let running = Running::start(processor, consumer(cluster).await);
     sleep(10 * SECOND).await;
-    running.stop().await;
+    running.stop_cancelling().await;
     journal.most_at_once()
 }
 
@@ -135,6 +135,48 @@ async fn slow_key_holds_up_no_other_key() {
     limited(journal.ended(1000)).await;
     assert_eq!(running.stop_with_reports().await, 1);
     assert_eq!(committed(&cluster), Some(1000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn record_of_an_idle_partition_starts_at_the_next_free_slot() {
+    let (cluster, journal) = (cluster(2, 0), Journal::default());
+    cluster.partition(TOPIC, 0).append(vec![Record::new(); 20_000]);
+    let processor = journal.processor(|_, _| async {
+        sleep(5 * SECOND).await;
+        Ok(())
+    });
+    let running = Running::start(processor, consumer(&cluster).await);
+    limited(journal.started(32)).await;
+    sleep(SECOND).await;
+    cluster.partition(TOPIC, 1).append(["urgent"]);
+    limited(journal.started(33)).await;
+    running.stop().await;
+    assert_eq!(journal.visits()[32].partition, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_handlers_with_a_long_queue_are_not_reported() {
+    // Each partition waits more than a minute for its next turn.
+    let (cluster, journal) = (cluster(20, 5), Journal::default());
+    let processor = journal.processor(|_, _| async {
+        sleep(10 * SECOND).await;
+        Ok(())
+    });
+    let running = Running::start(processor.concurrency(2), consumer(&cluster).await);
+    limited(journal.ended(100)).await;
+    running.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_job_is_not_reported_within_its_timeout() {
+    let (cluster, journal) = (cluster(1, 1), Journal::default());
+    let processor = journal.processor(|_, _| async {
+        sleep(200 * SECOND).await;
+        Ok(())
+    });
+    let running = Running::start(processor.timeout(300 * SECOND), consumer(&cluster).await);
+    limited(journal.ended(1)).await;
+    running.stop().await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ottla_consumer::{BoxError, Consumer, Error, Order, OwnedRecord, Processor};
+use ottla_consumer::{BatchProcessor, BoxError, Consumer, Error, Order, OwnedRecord, Processor};
 use ottla_testkit::Cluster;
 use tokio::time::{Instant, sleep};
 
@@ -16,6 +16,7 @@ under_each_protocol! {
     exhausted_retries_stop_after_committing_what_finished,
     shutdown_finishes_running_handlers_and_starts_no_more,
     shutdown_cancels_a_handler_that_outlasts_it,
+    shutdown_gives_way_to_a_long_drain_timeout,
     outage_is_waited_out,
 }
 
@@ -156,9 +157,22 @@ async fn shutdown_cancels_a_handler_that_outlasts_it(protocol: Protocol) {
     let running = Running::start(processor, member(config).await);
     journal.ended(9).await;
     let start = Instant::now();
-    running.stop().await;
+    assert_eq!(running.stop_cancelling().await, "{orders[0]}");
     assert_eq!((start.elapsed().as_secs(), journal.running()), (6, 0));
     assert_eq!(replayed(&cluster).await, [4]);
+}
+
+async fn shutdown_gives_way_to_a_long_drain_timeout(protocol: Protocol) {
+    let (cluster, journal) = (keyed(["a"]), Journal::default());
+    let processor = journal.processor(|_, _| async {
+        sleep(590 * SECOND).await;
+        Ok(())
+    });
+    let config = config(&cluster, "a", protocol).drain_timeout(600 * SECOND);
+    let running = Running::start(processor, member(config).await);
+    journal.started(1).await;
+    running.stop_with_reports().await;
+    assert_eq!(committed(&cluster), Some(1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -184,6 +198,28 @@ async fn cancelling_run_cancels_handlers_and_commits_nothing() {
     limited(journal.ended(10)).await;
     sleep(60 * SECOND).await;
     assert_eq!(committed(&cluster), None);
+}
+
+/// Inside an async block, rustc proves `Send` with less knowledge than it has for a bare future.
+#[tokio::test(start_paused = true)]
+async fn every_form_can_be_awaited_in_a_spawned_block() {
+    let cluster = keyed(["a"]);
+    let forms = tokio::spawn(async move {
+        let stop = || sleep(10 * SECOND);
+        Processor::new(|_, _| async { Ok(()) }).run(consumer(&cluster).await, stop()).await?;
+        append(&cluster, 1);
+        let batches = BatchProcessor::with_state((), |(), _, _| async { Ok::<_, BoxError>(()) });
+        batches.run(consumer(&cluster).await, stop()).await?;
+        append(&cluster, 1);
+        let tasks = consumer(&cluster).await.run_partitions(stop(), |mut partition| async move {
+            while let Some(batch) = partition.next().await {
+                batch.done();
+            }
+            Ok(())
+        });
+        tasks.await.map(|()| committed(&cluster))
+    });
+    assert_eq!(limited(forms).await.unwrap().unwrap(), Some(3));
 }
 
 #[tokio::test(start_paused = true)]

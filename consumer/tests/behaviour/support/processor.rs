@@ -31,11 +31,27 @@ impl Running {
         H: Fn(OwnedRecord, Attempt) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
+        Self::spawn(consumer, |consumer, shutdown| processor.run(consumer, shutdown))
+    }
+
+    /// Starts any form of processing, which is given the consumer and its shutdown.
+    pub(crate) fn spawn<F>(
+        consumer: Consumer,
+        run: impl FnOnce(Consumer, oneshot::Receiver<()>) -> F,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
         let (stop, stopped) = oneshot::channel();
-        Self {
-            handle: consumer.handle(),
-            stop,
-            task: tokio::spawn(processor.run(consumer, stopped)),
+        Self { handle: consumer.handle(), stop, task: tokio::spawn(run(consumer, stopped)) }
+    }
+
+    /// Shuts it down, and returns the partitions whose work that had to cancel.
+    pub(crate) async fn stop_cancelling(self) -> String {
+        drop(self.stop);
+        match self.task.await.unwrap() {
+            Err(Error::Cancelled { partitions, .. }) => partitions.to_string(),
+            outcome => panic!("expected cancelled work, got {outcome:?}"),
         }
     }
 
