@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use bytes::{BufMut, Bytes};
-use crc_fast::{CrcAlgorithm, Digest};
+use bytes::{BufMut, Bytes, BytesMut};
 
 use super::batch::{PREFIX_LEN, V2_HEADER_LEN, at, attribute};
 use super::codec::Compressor;
+use super::writer::Summary;
 use super::{BuildError, Compression, UnsentBatch};
 
 /// What a broker tells a repeated batch by.
@@ -29,7 +29,7 @@ pub struct Sequence {
 ///
 /// let mut writer = BatchWriter::default();
 /// writer.push(1_700_000_000_000, RecordFields::new(None, Some(b"paid"), std::iter::empty()));
-/// let batch = BatchEncoder::new(Compression::None).encode(&writer.finish(), None)?.concat();
+/// let batch = BatchEncoder::new(Compression::None).encode(&mut writer.finish(), None)?;
 ///
 /// assert_eq!(Batches::new(&batch).next().unwrap()?.record_count(), Some(1));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -39,9 +39,6 @@ pub struct BatchEncoder {
 }
 
 impl BatchEncoder {
-    /// The bytes that a batch has before its records.
-    pub const HEADER_SIZE: usize = V2_HEADER_LEN;
-
     /// An encoder for this codec, at its default level.
     pub fn new(compression: Compression) -> Self {
         Self { compressor: Compressor::new(compression) }
@@ -54,51 +51,63 @@ impl BatchEncoder {
         self
     }
 
-    /// The batch's header and its records, to be sent one after the other. Records that are not
-    /// compressed are not copied. A producer that is not idempotent has no `sequence`.
+    /// The batch as a request carries it. A producer that is not idempotent has no `sequence`.
+    ///
+    /// Without compression the result shares the batch's buffer. That is copied only if the result
+    /// of an earlier call is still alive.
     ///
     /// # Errors
     ///
     /// If the batch is too large for the format, or the codec's feature is off.
     pub fn encode(
         &mut self,
-        batch: &UnsentBatch,
+        batch: &mut UnsentBatch,
         sequence: Option<Sequence>,
-    ) -> Result<[Bytes; 2], BuildError> {
+    ) -> Result<Bytes, BuildError> {
         let codec = self.compressor.codec;
-        let records = if codec == Compression::None {
-            batch.records.clone()
-        } else {
-            let mut compressed = Vec::with_capacity(batch.size() / 2);
-            self.compressor.compress(&batch.records, &mut compressed)?;
-            compressed.into()
-        };
-        let fit = |number: usize| i32::try_from(number).map_err(|_| BuildError::TooLarge);
-        let count = fit(batch.count() as usize)?;
-        let transactional = sequence.is_some_and(|sequence| sequence.transactional);
-        let attributes = codec.id() | if transactional { attribute::TRANSACTIONAL } else { 0 };
-
-        let mut header = Vec::with_capacity(V2_HEADER_LEN);
-        header.put_i64(0); // The base offset, which the broker assigns.
-        header.put_i32(fit(V2_HEADER_LEN - PREFIX_LEN + records.len())?);
-        header.put_i32(-1); // The leader's epoch, likewise.
-        header.put_u8(2);
-        header.put_u32(0); // The CRC, set below.
-        header.put_u16(attributes.into());
-        header.put_i32(count - 1);
-        header.put_i64(batch.summary.base_timestamp);
-        header.put_i64(batch.summary.max_timestamp);
-        header.put_i64(sequence.map_or(-1, |sequence| sequence.producer_id));
-        header.put_i16(sequence.map_or(-1, |sequence| sequence.producer_epoch));
-        header.put_i32(sequence.map_or(-1, |sequence| sequence.base_sequence));
-        header.put_i32(count);
-
-        let mut crc = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        crc.update(&header[at::ATTRIBUTES..]);
-        crc.update(&records);
-        (&mut header[at::CRC..]).put_u32(crc.finalize() as u32);
-        Ok([header.into(), records])
+        if codec == Compression::None {
+            let mut bytes = BytesMut::from(std::mem::take(&mut batch.records));
+            let outcome = write_header(&mut bytes, codec, batch.summary, sequence);
+            batch.records = bytes.freeze();
+            return outcome.map(|()| batch.records.clone());
+        }
+        let mut bytes = Vec::with_capacity(V2_HEADER_LEN + batch.size() / 2);
+        bytes.resize(V2_HEADER_LEN, 0);
+        self.compressor.compress(&batch.records[V2_HEADER_LEN..], &mut bytes)?;
+        write_header(&mut bytes, codec, batch.summary, sequence)?;
+        Ok(bytes.into())
     }
+}
+
+fn write_header(
+    batch: &mut [u8],
+    codec: Compression,
+    summary: Summary,
+    sequence: Option<Sequence>,
+) -> Result<(), BuildError> {
+    let fit = |number: usize| i32::try_from(number).map_err(|_| BuildError::TooLarge);
+    let (length, count) = (fit(batch.len() - PREFIX_LEN)?, fit(summary.count as usize)?);
+    let transactional = sequence.is_some_and(|sequence| sequence.transactional);
+    let attributes = codec.id() | if transactional { attribute::TRANSACTIONAL } else { 0 };
+
+    let mut header = &mut batch[..V2_HEADER_LEN];
+    header.put_i64(0); // The base offset, which the broker assigns.
+    header.put_i32(length);
+    header.put_i32(-1); // The leader's epoch, likewise.
+    header.put_u8(2);
+    header.put_u32(0); // The CRC, set below.
+    header.put_u16(attributes.into());
+    header.put_i32(count - 1);
+    header.put_i64(summary.base_timestamp);
+    header.put_i64(summary.max_timestamp);
+    header.put_i64(sequence.map_or(-1, |sequence| sequence.producer_id));
+    header.put_i16(sequence.map_or(-1, |sequence| sequence.producer_epoch));
+    header.put_i32(sequence.map_or(-1, |sequence| sequence.base_sequence));
+    header.put_i32(count);
+
+    let crc = crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..]);
+    (&mut batch[at::CRC..]).put_u32(crc);
+    Ok(())
 }
 
 impl fmt::Debug for BatchEncoder {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::batch::V2_HEADER_LEN;
 use super::cursor::{Cursor, field_len, put_field, put_varint, varint_len};
 
 /// The key, value and headers of a record to write.
@@ -57,16 +58,26 @@ pub(super) struct Summary {
 /// A batch that a producer is filling.
 ///
 /// It allocates nothing while its buffer has [room](Self::room) for the next record.
-#[derive(Default)]
 pub struct BatchWriter {
+    /// Room for the header, and then the records.
     records: Vec<u8>,
     summary: Summary,
 }
 
+impl Default for BatchWriter {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
 impl BatchWriter {
+    /// The size of a batch without records.
+    pub const HEADER_SIZE: usize = V2_HEADER_LEN;
+
     /// Starts a batch in `buffer`, whose contents are discarded.
     pub fn new(mut buffer: Vec<u8>) -> Self {
         buffer.clear();
+        buffer.resize(V2_HEADER_LEN, 0);
         Self { records: buffer, summary: Summary::default() }
     }
 
@@ -112,7 +123,7 @@ impl BatchWriter {
         self.summary.count
     }
 
-    /// The bytes that its records take.
+    /// Its size before compression, with the header.
     #[inline]
     pub fn size(&self) -> usize {
         self.records.len()
@@ -146,9 +157,9 @@ impl fmt::Debug for BatchWriter {
     }
 }
 
-/// The records of a batch, not yet compressed or numbered. Clones share them.
-#[derive(Clone)]
+/// The records of a batch, not yet compressed or numbered.
 pub struct UnsentBatch {
+    /// Room for the header, and then the records.
     pub(super) records: Bytes,
     pub(super) summary: Summary,
 }
@@ -159,7 +170,7 @@ impl UnsentBatch {
         self.summary.count
     }
 
-    /// The bytes that its records take, without the header.
+    /// Its size before compression, with the header.
     pub fn size(&self) -> usize {
         self.records.len()
     }
@@ -190,7 +201,7 @@ impl UnsentBatch {
 
     /// Each record's timestamp, and its bytes from the key on.
     fn iter(&self) -> impl Iterator<Item = (i64, &[u8])> {
-        let mut cursor = Cursor { data: &self.records, position: 0 };
+        let mut cursor = Cursor { data: &self.records, position: V2_HEADER_LEN };
         std::iter::from_fn(move || {
             let mut record = Cursor { data: cursor.field()?.of(cursor.data)?, position: 1 };
             let timestamp = self.summary.base_timestamp.wrapping_add(record.signed()?);

@@ -26,8 +26,8 @@ fn write(records: &[Record]) -> UnsentBatch {
     writer.finish()
 }
 
-fn read_back(batch: &UnsentBatch, codec: Compression) -> Vec<Record> {
-    let bytes = BatchEncoder::new(codec).encode(batch, None).unwrap().concat();
+fn read_back(mut batch: UnsentBatch, codec: Compression) -> Vec<Record> {
+    let bytes = BatchEncoder::new(codec).encode(&mut batch, None).unwrap();
     let outcome = read(&bytes, 0);
     assert!(outcome.error.is_none(), "{:?}", outcome.error);
     let owned = |field: Option<&[u8]>| field.map(<[u8]>::to_vec);
@@ -50,14 +50,14 @@ proptest! {
     #[test]
     fn what_is_written_is_read_in_every_codec(records in records()) {
         for codec in CODECS {
-            prop_assert_eq!(&read_back(&write(&records), *codec), &records);
+            prop_assert_eq!(&read_back(write(&records), *codec), &records);
         }
     }
 
     #[test]
     fn the_parts_of_a_split_batch_hold_its_records(records in records(), step in 1..9_u32) {
         let parts = write(&records).split(|index| index % step == 0);
-        let read: Vec<_> = parts.iter().map(|part| read_back(part, Compression::None)).collect();
+        let read: Vec<_> = parts.into_iter().map(|part| read_back(part, Compression::None)).collect();
         prop_assert_eq!(read, records.chunks(step as usize).collect::<Vec<_>>());
     }
 }
@@ -66,19 +66,24 @@ proptest! {
 fn a_batch_carries_its_sequence() {
     let sequence =
         Sequence { producer_id: 7, producer_epoch: 3, base_sequence: 9, transactional: true };
-    let batch = write(&[(1, None, None, Vec::new())]);
-    let bytes =
-        BatchEncoder::new(Compression::None).encode(&batch, Some(sequence)).unwrap().concat();
+    let mut batch = write(&[(1, None, None, Vec::new())]);
+    let bytes = BatchEncoder::new(Compression::None).encode(&mut batch, Some(sequence)).unwrap();
     let header = Batches::new(&bytes).next().unwrap().unwrap();
     assert_eq!((header.producer_id(), header.is_transactional()), (Some(7), true));
     assert_eq!(bytes[51..57], [0, 3, 0, 0, 0, 9]);
 }
 
 #[test]
-fn a_buffer_is_not_reused_while_a_request_holds_it() {
-    let batch = write(&[(1, None, None, Vec::new())]);
-    let request = BatchEncoder::new(Compression::None).encode(&batch, None).unwrap();
-    assert!(batch.clone().into_buffer().is_none());
-    drop(request);
-    assert!(batch.into_buffer().is_some());
+fn a_batch_is_numbered_in_place_unless_a_request_still_holds_it() {
+    let mut batch = write(&[(1, None, None, Vec::new())]);
+    let mut encoder = BatchEncoder::new(Compression::None);
+    let address = encoder.encode(&mut batch, None).unwrap().as_ptr();
+    let held = encoder.encode(&mut batch, None).unwrap();
+    assert_eq!(held.as_ptr(), address);
+
+    let sequence =
+        Sequence { producer_id: 7, producer_epoch: 0, base_sequence: 0, transactional: false };
+    let renumbered = encoder.encode(&mut batch, Some(sequence)).unwrap();
+    assert_eq!(Batches::new(&held).next().unwrap().unwrap().producer_id(), None);
+    assert!(batch.into_buffer().is_none(), "{} bytes are still being sent", renumbered.len());
 }

@@ -43,7 +43,7 @@ pub fn batch(values: &[&[u8]], codec: Compression, sequence: Option<Sequence>) -
     for value in values {
         writer.push(now, RecordFields::new(None, Some(value), std::iter::empty()));
     }
-    BatchEncoder::new(codec).encode(&writer.finish(), sequence).unwrap().concat().into()
+    BatchEncoder::new(codec).encode(&mut writer.finish(), sequence).unwrap()
 }
 
 impl Producer {
