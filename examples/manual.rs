@@ -20,6 +20,7 @@ pages! {
     operations = "../docs/operations.md",
     performance = "../docs/performance.md",
     processing = "../docs/processing.md",
+    producing = "../docs/producing.md",
     rebalancing = "../docs/rebalancing.md",
     security = "../docs/security.md",
     testing = "../docs/testing.md",

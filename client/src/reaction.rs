@@ -48,6 +48,12 @@ fn row(api: ApiKey) -> Option<fn(E) -> Reaction> {
         ApiKey::JoinGroup => join_group,
         ApiKey::SyncGroup | ApiKey::Heartbeat | ApiKey::LeaveGroup => member,
         ApiKey::ConsumerGroupHeartbeat => consumer_group_heartbeat,
+        ApiKey::InitProducerId
+        | ApiKey::AddPartitionsToTxn
+        | ApiKey::AddOffsetsToTxn
+        | ApiKey::EndTxn => transaction,
+        ApiKey::TxnOffsetCommit => txn_offset_commit,
+        // The producer has Produce's row, which must also say whether a batch may be written.
         _ => return None,
     })
 }
@@ -127,6 +133,29 @@ fn consumer_group_heartbeat(code: E) -> Reaction {
         (E::UNKNOWN_SERVER_ERROR, _) => Report,
         (_, Report) => Fatal,
         (_, reaction) => reaction,
+    }
+}
+
+/// What any request to a transaction's coordinator can meet. `Report` means that the transaction
+/// cannot commit.
+fn transaction(code: E) -> Reaction {
+    match code {
+        E::PRODUCER_FENCED
+        | E::INVALID_PRODUCER_EPOCH
+        | E::INVALID_PRODUCER_ID_MAPPING
+        | E::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => Fatal,
+        E::CONCURRENT_TRANSACTIONS | E::UNKNOWN_SERVER_ERROR | E::OPERATION_NOT_ATTEMPTED => Retry,
+        E::UNKNOWN_TOPIC_OR_PARTITION => Refresh,
+        _ => coordinator(code),
+    }
+}
+
+/// A group's coordinator cannot tell a fenced producer from one whose transaction has timed out.
+/// The abort that follows does.
+fn txn_offset_commit(code: E) -> Reaction {
+    match code {
+        E::PRODUCER_FENCED | E::INVALID_PRODUCER_EPOCH => Report,
+        _ => transaction(code),
     }
 }
 

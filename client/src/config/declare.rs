@@ -79,7 +79,7 @@ macro_rules! config {
 macro_rules! config_struct {
     (
         [$(#[$attribute:meta])* $config:ident, $settings:ident, $error:ty]
-        { $($hand_key:literal => $hand_field:ident, method $method:ident: $hand_type:ty;)* }
+        { $($($hand_name:literal)|+ => $hand_field:ident, method $method:ident: $hand_type:ty;)* }
         $(
             $(#[doc = $doc:literal])+
             $($name:literal)|+ => $field:ident($argument:ty): $type:ty = $default:expr
@@ -154,7 +154,7 @@ macro_rules! config_struct {
 macro_rules! config_rows {
     (
         [$(#[$attribute:meta])* $config:ident, $settings:ident, $error:ty]
-        { $($hand_key:literal => $hand_field:ident, method $method:ident: $hand_type:ty;)* }
+        { $($hand_key:literal $(| $hand_alias:literal)* => $hand_field:ident, method $method:ident: $hand_type:ty;)* }
         $(
             $(#[doc = $doc:literal])+
             $key:literal $(| $alias:literal)* => $field:ident($argument:ty): $type:ty = $default:expr
@@ -167,7 +167,7 @@ macro_rules! config_rows {
                     "bootstrap.servers", ["metadata.broker.list"], bootstrap_servers,
                     bootstrap_servers, $crate::config::Servers, 0
                 ),
-                $($crate::config_rows!($hand_key, [], $hand_field, $method, $hand_type, 0),)*
+                $($crate::config_rows!($hand_key, [$($hand_alias),*], $hand_field, $method, $hand_type, 0),)*
                 $($crate::config_rows!($key, [$($alias),*], $field, $field, $type, 0 $(+ $least)?),)*
             ];
         }

@@ -5,6 +5,7 @@ mod consume_faults;
 mod lag;
 mod members;
 mod processing;
+mod produce;
 mod program;
 mod quickstart;
 mod verifiable_consumer;

@@ -11,6 +11,7 @@ mod mixed;
 mod next_gen;
 mod no_skips;
 mod processing;
+mod producing;
 mod quotas;
 mod records;
 mod releases;

@@ -90,6 +90,7 @@ async fn smoke(version: Version) -> Result<()> {
         shares_a_topic(kafka, Protocol::Range),
         shares_a_topic(kafka, Protocol::CooperativeSticky),
         statics,
+        crate::producing::works_on(kafka, version),
         refuses(next_gen, &topic, "set `group.protocol=classic`"),
     )?;
     Ok(())

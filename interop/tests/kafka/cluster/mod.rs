@@ -3,6 +3,7 @@
 
 mod chaos;
 mod outages;
+mod producing;
 mod replicas;
 mod system;
 

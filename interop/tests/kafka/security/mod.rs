@@ -4,6 +4,7 @@ mod certificates;
 #[cfg(feature = "logins")]
 mod logins;
 mod peers;
+mod producing;
 mod sasl;
 mod sessions;
 mod tls;
