@@ -19,6 +19,7 @@ pages! {
     migrating = "../docs/migrating.md",
     operations = "../docs/operations.md",
     performance = "../docs/performance.md",
+    pipelines = "../docs/pipelines.md",
     processing = "../docs/processing.md",
     producing = "../docs/producing.md",
     rebalancing = "../docs/rebalancing.md",

@@ -56,14 +56,19 @@
 //!
 //! `gzip`, `snappy`, `lz4`, `zstd` and `tls` are on by default, and only the last two compile C.
 //! `keystores` adds JKS, PKCS#12 and encrypted keys, and `metrics` reports through that facade.
+//! `producer` adds `Pipeline`, which transforms records exactly once, and `dead_letter_topic`.
 
 mod api;
 mod commit;
 mod config;
+#[cfg(feature = "producer")]
+mod dead_letters;
 mod error;
 mod fetch;
 mod group;
 mod partitions;
+#[cfg(feature = "producer")]
+mod pipeline;
 mod position;
 mod processor;
 mod rebalance;
@@ -79,6 +84,8 @@ pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
     TlsVersion,
 };
+#[cfg(feature = "producer")]
+pub use dead_letters::dead_letter_topic;
 pub use error::{CallbackKind, CommitFailure, Error};
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;
@@ -100,6 +107,9 @@ pub use ottla_client::{
 /// The commit queue, with its error and iterator types.
 pub use ottla_commit_queue as commit_queue;
 pub use ottla_commit_queue::UnorderedOffsetCommitQueue;
+/// The producer that [`Pipeline`] and [`dead_letter_topic`] work with.
+#[cfg(feature = "producer")]
+pub use ottla_producer as producer;
 pub use ottla_protocol::{
     ErrorCode, TopicPartition,
     records::{BatchErrorKind, Header, Headers, TimestampType},
@@ -107,4 +117,6 @@ pub use ottla_protocol::{
 pub use processor::{
     Attempt, BatchProcessor, Order, PartitionBatch, PartitionStream, Processor, ProcessorHandle,
 };
+#[cfg(feature = "producer")]
+pub use pipeline::{Pipeline, PipelineError};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent, RebalanceListener};

@@ -64,7 +64,7 @@ impl Record {
         Self { value: Some(value.into()), ..Self::default() }
     }
 
-    /// Sets the partition.
+    /// Sets the partition. With -1 the producer's partitioner chooses.
     pub fn partition(self, partition: i32) -> Self {
         Self { partition, ..self }
     }

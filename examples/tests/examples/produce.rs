@@ -83,3 +83,36 @@ async fn the_verifiable_producer_accounts_for_every_record_when_it_is_stopped() 
     assert_eq!(totals["sent"], events.len() - 3);
     assert_eq!(totals["acked"], cluster.partition("orders", 0).end_offset());
 }
+
+#[tokio::test]
+async fn the_exactly_once_example_shows_aborted_records_that_readers_do_not_see() {
+    let lines = Program::start("exactly_once", "").exit().await.success();
+    assert!(lines[0].ends_with("orders-0 offset 60: out of paper"), "{lines:?}");
+    assert!(
+        lines[1].ends_with("readers see 100 invoices.") && !lines[1].contains(" 100 records"),
+        "{lines:?}"
+    );
+}
+
+#[tokio::test]
+async fn the_copier_copies_one_partition_through_its_aborts_and_exits() {
+    let cluster = cluster(&[3, 200]);
+    cluster.create_topic("copies", 2);
+    let args = format!(
+        "--broker-list {} --input-topic orders --input-partition 1 --output-topic copies \
+         --transactional-id c --transaction-size 10 --enable-random-aborts",
+        cluster.bootstrap_servers()
+    );
+    let lines = Program::start("transactional_copier", &args).exit().await.success();
+    let mut last: Value = serde_json::from_str(lines.last().unwrap()).unwrap();
+    assert_eq!(last["time"].take().as_str().unwrap().len(), "2026/01/31 23:59:59:999".len());
+    assert_eq!(
+        (&last["stage"], &last["totalProcessed"], &last["remaining"]),
+        (&json!("ShutdownComplete"), &json!(200), &json!(0))
+    );
+    let values = |topic| {
+        cluster.partition(topic, 1).records().into_iter().map(|(_, it)| it.with_timestamp(0))
+    };
+    assert!(values("copies").eq(values("orders")));
+    assert_eq!(cluster.partition("copies", 0).end_offset(), 0);
+}

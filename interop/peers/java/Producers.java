@@ -48,8 +48,9 @@ final class Producers {
         List<Future<RecordMetadata>> answers = new ArrayList<>();
         for (JsonNode given : args.get("records")) {
             Long timestamp = given.get("timestamp").isNull() ? null : given.get("timestamp").asLong();
+            Integer partition = given.get("partition").asInt() < 0 ? null : given.get("partition").asInt();
             var record = new ProducerRecord<>(
-                    args.get("topic").asText(), given.get("partition").asInt(), timestamp, bytes(given.get("key")), bytes(given.get("value")));
+                    args.get("topic").asText(), partition, timestamp, bytes(given.get("key")), bytes(given.get("value")));
             given.get("headers").forEach(header -> record.headers().add(header.get(0).asText(), bytes(header.get(1))));
             answers.add(producer(args).send(record));
         }

@@ -1,5 +1,6 @@
 //! ottla's producer, judged by what other clients then read.
 
+mod copiers;
 mod refusals;
 mod transactions;
 
@@ -124,7 +125,7 @@ async fn keys_land_where_java_and_librdkafka_put_them() -> Result<()> {
         let peer =
             name.iter().fold(kafka.producer(library), |it, name| it.set("partitioner", name));
         let keys = (0..100_usize).map(|number| format!("{}{number}", "é".repeat(number % 9)));
-        peer.open().await?.send(&topic, keys.map(|key| Record::new("").key(key))).await?;
+        peer.open().await?.send(&topic, keys.map(|key| Record::new("").key(key).partition(-1))).await?;
         let producer =
             Producer::connect(config(kafka).partitioner(partitioner).linger(Default::default()))
                 .await?;
@@ -188,5 +189,9 @@ pub(crate) async fn works_on(kafka: &Kafka, version: Version) -> Result<()> {
         transactions::fences(kafka),
         transactions::aborts_when_a_record_fails(kafka, version > Version::V2_1),
     )?;
+    // Version 1 of the transaction protocol.
+    if version == Version::V3_9 {
+        copiers::copy_each_record_once(kafka, copiers::EAGER).await?;
+    }
     Ok(())
 }

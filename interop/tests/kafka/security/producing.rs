@@ -12,6 +12,8 @@ async fn a_producer_logs_in_with_the_consumers_settings() -> Result<()> {
     assert!(matches!(refusal, Err(Error::Authentication { .. })), "{refusal:?}");
 
     let producer = Producer::connect(config).await?;
+    let denied = producer.send(Message::to("forbidden")).await?.await.unwrap_err();
+    assert!(denied.to_string().contains("TOPIC_AUTHORIZATION_FAILED"), "{denied}");
     for _ in 0..RECORDS {
         producer.send(Message::to(&topic).value(&[7; 2000])).await?;
     }
