@@ -76,9 +76,7 @@ mod state;
 mod wire;
 
 pub use api::{
-    Ack, Consumer, ConsumerHandle, GroupState, OwnedRecord, PartitionRecords, PartitionStart,
-    PartitionStats, Record, RecordBuilder, RecordIter, RecordStream, Records, Stats,
-    TrackedRecords,
+Ack, BrokerState, BrokerStats, Consumer, ConsumerHandle, Fault, GroupState, Health, OwnedRecord, OwnedRecordStream, Problem, PartitionRecords, PartitionStart, PartitionStats, Record, RecordBuilder, RecordIter, RecordStream, Records, Stats, TrackedRecords,
 };
 pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,

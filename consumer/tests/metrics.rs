@@ -78,11 +78,14 @@ async fn figures_are_published_and_end_with_the_consumer() {
         assert_eq!(values.count("ottla_records_total a billing"), 1);
         assert_eq!(values.level("ottla_partition_lag a billing orders 0"), 9.0);
         assert_eq!(values.level("ottla_group_state a billing stable"), 1.0);
+        assert_eq!(values.level("ottla_partition_commit_lag a billing orders 0"), 10.0);
+        assert_eq!(values.level("ottla_ready a billing"), 1.0);
 
         consumer.close().await.unwrap();
         sleep(Duration::from_secs(1)).await;
         assert_eq!(values.level("ottla_partition_lag a billing orders 0"), 0.0);
         assert_eq!(values.level("ottla_group_state a billing stopped"), 1.0);
+        assert_eq!(values.level("ottla_live a billing"), 0.0);
     })
     .await
     .unwrap();

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::commits::Selection;
 use crate::{
-    CommitOffset, GroupMetadata, Stats, TimedOffset,
+    CommitOffset, GroupMetadata, Health, Stats, TimedOffset,
     config::GroupProtocol,
     error::Error,
     partitions::{Entry, Reset, Start},
@@ -127,6 +127,27 @@ impl ConsumerHandle {
     /// Lag, positions, commits and counters. It asks no broker, and works while `poll` runs.
     pub fn stats(&self) -> Stats {
         self.shared().stats()
+    }
+
+    /// Whether the consumer is live and ready, and if not, why. It asks no broker, and works while
+    /// `poll` runs.
+    pub fn health(&self) -> Health {
+        self.shared().health()
+    }
+
+    /// Ends each partition before an offset, for as long as it stays assigned: no record from there on
+    /// is delivered or committed. [`poll_until_end`](crate::Consumer::poll_until_end) tells when all
+    /// have got there. To go on, give a later offset.
+    ///
+    /// Fails whole if a partition is not assigned.
+    pub fn stop_at(
+        &self,
+        offsets: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Borrow<i64>)>,
+    ) -> Result<(), Error> {
+        let offsets: BTreeMap<_, i64> =
+            offsets.into_iter().map(|(name, at)| (name.borrow().clone(), *at.borrow())).collect();
+        offsets.iter().try_for_each(|(name, offset)| position::check_offset(name, *offset))?;
+        self.update(&offsets.keys().collect(), |entry| entry.stop_at(offsets[entry.name()]))
     }
 
     /// Stops delivery from partitions until they are resumed or revoked. Their positions stay.

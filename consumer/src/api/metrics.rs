@@ -6,9 +6,10 @@ use metrics::{Label, counter, gauge};
 use ottla_protocol::TopicPartition;
 use tokio::time::sleep;
 
-use crate::{GroupState, PartitionStats, Stats, state::Shared};
+use crate::{BrokerState, GroupState, PartitionStats, Stats, state::Shared};
 
 const INTERVAL: Duration = Duration::from_secs(5);
+const UNKNOWN: f64 = f64::NAN;
 
 const GROUP_STATES: [(GroupState, &str); 6] = [
     (GroupState::Unsubscribed, "unsubscribed"),
@@ -41,6 +42,7 @@ impl Publisher {
     fn publish(&mut self) {
         let stats = self.shared.stats();
         self.publish_totals(&stats);
+        self.publish_health(&stats);
         for (name, partition) in &stats.partitions {
             self.publish_partition(name, Some(partition));
         }
@@ -83,6 +85,30 @@ impl Publisher {
         }
     }
 
+    fn publish_health(&self, stats: &Stats) {
+        let health = self.shared.health();
+        for (name, value) in [
+            ("ottla_live", u8::from(health.is_live()).into()),
+            ("ottla_ready", u8::from(health.is_ready()).into()),
+            ("ottla_active_faults", stats.active_faults.len() as f64),
+            ("ottla_since_poll_seconds", seconds(stats.since_poll)),
+            ("ottla_since_fetch_seconds", seconds(stats.since_fetch)),
+            ("ottla_since_heartbeat_seconds", seconds(stats.since_heartbeat)),
+        ] {
+            gauge!(name, self.labels.iter()).set(value);
+        }
+        for (node, broker) in &stats.brokers {
+            let labels = [&self.labels[..], &[Label::new("broker", node.to_string())]].concat();
+            for (name, value) in [
+                ("ottla_broker_down", u8::from(broker.state == BrokerState::Down).into()),
+                ("ottla_broker_round_trip_seconds", seconds(broker.round_trip)),
+                ("ottla_broker_throttle_seconds", broker.throttle_time.as_secs_f64()),
+            ] {
+                gauge!(name, labels.iter()).set(value);
+            }
+        }
+    }
+
     fn publish_partition(&self, name: &TopicPartition, stats: Option<&PartitionStats>) {
         let own = [
             Label::new("topic", name.topic().to_owned()),
@@ -93,17 +119,22 @@ impl Publisher {
             |pick: fn(&PartitionStats) -> Option<i64>| stats.and_then(pick).map(|n| n as f64);
         for (name, value) in [
             ("ottla_partition_lag", stats.and_then(PartitionStats::lag).map(|lag| lag as f64)),
+            ("ottla_partition_commit_lag", stats.and_then(PartitionStats::commit_lag).map(|lag| lag as f64)),
             ("ottla_partition_position", offset(|stats| stats.position)),
             ("ottla_partition_committed", offset(|stats| stats.committed)),
             ("ottla_partition_end_offset", offset(|stats| stats.end_offset)),
             (
                 "ottla_partition_blocked_seconds",
-                stats.and_then(|s| s.blocked_for).map(|d| d.as_secs_f64()),
+                stats.map(|stats| stats.blocked_for.unwrap_or_default().as_secs_f64()),
             ),
         ] {
-            gauge!(name, labels.iter()).set(value.unwrap_or(0.0));
+            gauge!(name, labels.iter()).set(value.unwrap_or(if stats.is_some() { UNKNOWN } else { 0.0 }));
         }
     }
+}
+
+fn seconds(time: Option<Duration>) -> f64 {
+    time.map_or(UNKNOWN, |time| time.as_secs_f64())
 }
 
 /// The task ends with the consumer, whose last figures must not stay up as if it still ran.

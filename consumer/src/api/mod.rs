@@ -4,11 +4,14 @@ mod ack;
 mod commits;
 mod consumer;
 mod handle;
+mod health;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
 mod offset;
 pub(crate) mod record_builder;
 mod records;
+#[cfg(feature = "serde")]
+mod serialize;
 mod stats;
 
 pub(crate) use self::{
@@ -18,10 +21,11 @@ pub(crate) use self::{
 };
 pub use self::{
     ack::{Ack, TrackedRecords},
-    consumer::{Consumer, RecordStream},
+    consumer::{Consumer, OwnedRecordStream, RecordStream},
     handle::ConsumerHandle,
+    health::{Health, Problem},
     offset::PartitionStart,
     record_builder::RecordBuilder,
     records::{OwnedRecord, PartitionRecords, Record, RecordIter, Records},
-    stats::{GroupState, PartitionStats, Stats},
+    stats::{BrokerState, BrokerStats, Fault, GroupState, PartitionStats, Stats},
 };

@@ -4,9 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ottla_protocol::TopicPartition;
 
+#[cfg(feature = "serde")]
+use super::serialize;
+use crate::error::Error;
+
 /// Where a consumer stands with its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub enum GroupState {
     /// It has no subscription. It may have partitions through `assign`.
     Unsubscribed,
@@ -28,16 +33,20 @@ pub enum GroupState {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[doc(alias = "metrics", alias = "Statistics")]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Stats {
     /// Where the consumer stands with its group.
     pub group_state: GroupState,
     /// Each assigned partition.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text_keys"))]
     pub partitions: BTreeMap<TopicPartition, PartitionStats>,
     /// Rebalances that were completed.
     pub rebalances: u64,
     /// The time that they took together.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
     pub rebalance_time: Duration,
     /// The time that the last one took.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
     pub last_rebalance_time: Option<Duration>,
     /// Records handed to the application.
     pub records: u64,
@@ -59,6 +68,19 @@ pub struct Stats {
     pub unacked_records: usize,
     /// Memory held by those records and their bookkeeping.
     pub unacked_bytes: usize,
+    /// The faults that stand now, most basic first, whether or not they have been reported yet.
+    pub active_faults: Vec<Fault>,
+    /// How long ago the application was last in `poll`. Zero while it waits there.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
+    pub since_poll: Option<Duration>,
+    /// How long ago any broker last answered a fetch.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
+    pub since_fetch: Option<Duration>,
+    /// How long ago the coordinator last showed that it knows this member.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
+    pub since_heartbeat: Option<Duration>,
+    /// The cluster's brokers, by node id.
+    pub brokers: BTreeMap<i32, BrokerStats>,
 }
 
 impl Stats {
@@ -66,11 +88,75 @@ impl Stats {
     pub fn total_lag(&self) -> u64 {
         self.partitions.values().filter_map(PartitionStats::lag).fold(0, u64::saturating_add)
     }
+
+    /// The sum of the lags, or `None` if that of some assigned partition is not known.
+    pub fn lag(&self) -> Option<u64> {
+        self.sum(PartitionStats::lag)
+    }
+
+    /// The sum of the [lags from the commit points](PartitionStats::commit_lag), or `None` if that of
+    /// some assigned partition is not known.
+    pub fn commit_lag(&self) -> Option<u64> {
+        self.sum(PartitionStats::commit_lag)
+    }
+
+    fn sum(&self, figure: fn(&PartitionStats) -> Option<u64>) -> Option<u64> {
+        self.partitions.values().try_fold(0_u64, |sum, each| Some(sum.saturating_add(figure(each)?)))
+    }
+}
+
+/// Something that keeps failing, within [`Stats`] or a [`Problem`](crate::Problem).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Fault {
+    /// The last attempt's error.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text"))]
+    pub error: Error,
+    /// How long it has been failing.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
+    pub age: Duration,
+    /// Whether it usually heals by itself. If not, somebody must act.
+    pub is_retriable: bool,
+}
+
+/// How fetching from a broker goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+pub enum BrokerState {
+    /// None of the assigned partitions is read from it.
+    Unused,
+    /// It has not answered a fetch yet.
+    Connecting,
+    /// Its last fetch worked.
+    Up,
+    /// Its last fetch failed, or its quota lets none through.
+    Down,
+}
+
+/// One broker within [`Stats`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct BrokerStats {
+    /// Its host and port.
+    pub address: String,
+    /// How fetching from it goes.
+    pub state: BrokerState,
+    /// How long a recent fetch took, leaving out the time that the broker waited for data.
+    #[doc(alias = "rtt")]
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
+    pub round_trip: Option<Duration>,
+    /// How long its last response told this consumer to hold back, for a quota.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
+    pub throttle_time: Duration,
 }
 
 /// One partition within [`Stats`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct PartitionStats {
     /// The offset of the next record to hand out, once it is known.
     pub position: Option<i64>,
@@ -78,7 +164,7 @@ pub struct PartitionStats {
     pub commit_point: Option<i64>,
     /// The offset that the coordinator is known to store.
     pub committed: Option<i64>,
-    /// The end of the log as of the last fetch: the last stable offset under `read_committed`, and
+    /// The end of the log as of the last few seconds: the last stable offset under `read_committed`, and
     /// otherwise the high watermark.
     pub end_offset: Option<i64>,
     /// Whether the application has paused it.
@@ -86,6 +172,7 @@ pub struct PartitionStats {
     /// Tracked records that are handed out and not acked.
     pub unacked_records: usize,
     /// How long the unacked record at the commit point has held it back.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
     pub blocked_for: Option<Duration>,
 }
 
@@ -94,5 +181,11 @@ impl PartitionStats {
     #[doc(alias = "currentLag")]
     pub fn lag(&self) -> Option<u64> {
         Some(self.end_offset?.saturating_sub(self.position?).try_into().unwrap_or(0))
+    }
+
+    /// How many offsets lie between the commit point and the end of the log. Unlike
+    /// [`lag`](Self::lag), this counts records that are handed out and not finished.
+    pub fn commit_lag(&self) -> Option<u64> {
+        Some(self.end_offset?.saturating_sub(self.commit_point?).try_into().unwrap_or(0))
     }
 }

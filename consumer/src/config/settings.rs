@@ -76,6 +76,9 @@ ottla_client::config! {
 
     /// the most records that one poll returns. Default 500.
     "max.poll.records" => max_poll_records(usize): usize = 500, at_least 1;
+    /// whether polls return [`Error::PartitionEnd`](crate::Error::PartitionEnd) whenever a partition
+    /// has been read to its end. Default off.
+    "enable.partition.eof" => enable_partition_eof(bool): bool = false;
     /// whether records of open and aborted transactions are hidden. By default they are.
     "isolation.level" =>
         isolation_level(IsolationLevel): IsolationLevel = IsolationLevel::ReadCommitted;
@@ -85,19 +88,21 @@ ottla_client::config! {
     "fetch.min.bytes" => fetch_min_bytes(usize): usize = 1;
     /// how long a broker waits for that much data. Default 500 ms.
     "fetch.max.wait.ms" | "fetch.wait.max.ms" => fetch_max_wait(Duration): Duration = ms(500);
-    /// the most to ask for in one fetch. A larger batch still arrives. Default 50 MiB.
+    /// the most to ask for in one fetch. A larger batch still arrives. If never set, the size adapts,
+    /// from 2 MiB up.
     "fetch.max.bytes" => fetch_max_bytes(usize): usize = 50 * MIB, at_least 1;
-    /// the most to ask for from one partition. A larger batch still arrives. Default 1 MiB.
+    /// the most to ask for from one partition. A larger batch still arrives. If never set, the size
+    /// adapts around 1 MiB.
     "max.partition.fetch.bytes" | "fetch.message.max.bytes" =>
         max_partition_fetch_bytes(usize): usize = MIB, at_least 1;
     /// the largest size that a batch may decompress to. Default 256 MiB.
     "batch.decompressed.max.bytes" =>
         max_decompressed_bytes(usize): usize = 256 * MIB, at_least 1;
-    /// how much is fetched ahead of `poll` for each assigned partition. Default 1 MiB.
+    /// if set, bounds what is fetched ahead of `poll` to this much for each assigned partition.
     "prefetch.partition.bytes" => prefetch_partition_bytes(usize): usize = MIB, at_least 1;
-    /// the lower bound on the room for prefetching, over all partitions. Default 4 MiB.
+    /// the least that `prefetch.partition.bytes` adds up to over all partitions. Default 4 MiB.
     "prefetch.min.bytes" => prefetch_min_bytes(usize): usize = 4 * MIB;
-    /// the upper bound on the room for prefetching, over all partitions. Default 64 MiB.
+    /// the bound on all that is fetched ahead of `poll`. Default 64 MiB, or what given fetch sizes need.
     "prefetch.max.bytes" => prefetch_max_bytes(usize): usize = 64 * MIB, at_least 1;
     /// how many tokio tasks decompress ahead of `poll`. Default 0: `poll` does it.
     "decode.tasks" => decode_tasks(usize): usize = 0;

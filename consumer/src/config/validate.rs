@@ -33,11 +33,6 @@ impl Role for Settings {
             "there is no offset store, and ignoring this would commit unfinished work; remove it and \
              use `poll_tracked` with acks, or first set `enable.auto.commit=false`",
         ).ignored_if(Condition::Setting("enable.auto.commit", "false")),
-        guard(
-            "enable.partition.eof",
-            &["false"],
-            "there is no end-of-partition event; compare `position` with `end_offsets`",
-        ).ignored_if(Condition::InFile),
         guard("offset.store.method", &["broker"], "offsets are only stored in the broker"),
         guard("group.protocol.type", &["consumer"], "only groups of type `consumer` can be joined"),
         guard("topic.blacklist", &[], "not supported; leave those topics out of the subscription"),

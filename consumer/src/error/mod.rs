@@ -222,6 +222,19 @@ pub enum Error {
         end_offset: i64,
     },
 
+    /// Not a failure: with `enable.partition.eof` on, a partition has been read to the end of its log,
+    /// or to its [stop](crate::Consumer::stop_at). It comes after the partition's last record, once
+    /// each time that it catches up.
+    #[error("partition {partition} has been read to its end, at offset {offset}")]
+    #[non_exhaustive]
+    #[doc(alias = "PartitionEOF")]
+    PartitionEnd {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset that its next record will have at the least.
+        offset: i64,
+    },
+
     /// A batch cannot be decoded. Its partition stays there until the application seeks.
     #[error("bad batch in {partition}: {cause}{}", skip_hint(*.resume_offset))]
     #[non_exhaustive]

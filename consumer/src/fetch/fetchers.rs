@@ -23,8 +23,17 @@ enum Fetcher {
     InFlight { named: BTreeSet<TopicId>, confirmed: BTreeSet<TopicId>, answer_by: Instant },
 }
 
+/// What a broker's last responses have shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Figures {
+    pub(crate) answered_at: Option<Instant>,
+    pub(crate) round_trip: Option<Duration>,
+    pub(crate) throttle_time: Duration,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Fetchers {
+    figures: BTreeMap<NodeId, Figures>,
     running: BTreeMap<NodeId, Fetcher>,
 }
 
@@ -40,6 +49,21 @@ impl Fetchers {
 
     pub(super) fn stop(&mut self, node: NodeId) {
         self.running.remove(&node);
+        self.figures.remove(&node);
+    }
+
+    /// `round_trip` is `None` if the response cannot tell it.
+    pub(super) fn measured(&mut self, node: NodeId, round_trip: Option<Duration>, throttle_time: Duration, now: Instant) {
+        let round_trip = round_trip.or(self.figures(node).round_trip);
+        self.figures.insert(node, Figures { answered_at: Some(now), round_trip, throttle_time });
+    }
+
+    pub(crate) fn figures(&self, node: NodeId) -> Figures {
+        self.figures.get(&node).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn last_answer(&self) -> Option<Instant> {
+        self.figures.values().filter_map(|figures| figures.answered_at).max()
     }
 
     /// A fetch that names these topics by id may be held by the broker for `wait`.

@@ -1,6 +1,6 @@
 //! Keeps one fetch in flight to a broker. The next goes out before the last is read.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ottla_client::{
     address::BrokerAddress,
@@ -8,7 +8,7 @@ use ottla_client::{
     net::Link,
 };
 use ottla_protocol::{
-    ErrorCode,
+    ErrorCode, Response,
     messages::{FetchRequest, FetchResponse},
 };
 use tokio::time::{Instant, sleep, sleep_until};
@@ -95,7 +95,7 @@ async fn fetch(
     planner.session.answered(&reply);
     let is_withheld = reply.throttle_time_ms > 0 && reply.responses.is_empty();
     if reply.error_code.is_ok() && !is_withheld {
-        let is_empty = accept(shared, planner, reply, sent_at);
+        let is_empty = accept(shared, planner, reply, sent_at, wait);
         if let Some(rest) = planner.rest(is_empty, sent_at.elapsed(), wait) {
             sleep(rest).await;
         }
@@ -103,7 +103,10 @@ async fn fetch(
     }
     shared.lock().fetchers.failed(node, Instant::now());
     match reply.error_code {
-        ErrorCode::NONE => sit_out(shared, planner, &address, connection.throttled_until()).await,
+        ErrorCode::NONE => {
+            shared.lock().fetchers.measured(node, None, reply.throttle_time(), Instant::now());
+            sit_out(shared, planner, &address, connection.throttled_until()).await;
+        }
         // Brokers evict sessions routinely.
         ErrorCode::FETCH_SESSION_ID_NOT_FOUND if request.session_epoch > 0 => {}
         code => {
@@ -134,7 +137,8 @@ async fn sit_out(shared: &Shared, planner: &mut Planner, broker: &BrokerAddress,
 }
 
 /// Returns whether the response had no records.
-fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at: Instant) -> bool {
+fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at: Instant, wait: Duration) -> bool {
+    let throttle_time = reply.throttle_time();
     let (parts, bytes) =
         response::split(reply.responses, &planner.session, shared.settings.isolation_level);
     let is_empty = parts.iter().all(|part| part.reader.is_none());
@@ -155,6 +159,10 @@ fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at:
     let arrival = Arrival { sent_at, at: now, bytes, batch_bytes, has_backlog, waited, consumed };
     planner.window.arrived(arrival, state.flow.largest_window(&state.table));
     state.fetchers.answered(node, now);
+    // A broker answers at once if it has a backlog, and after the whole wait if it has nothing.
+    let took = now - sent_at;
+    let round_trip = if has_backlog { Some(took) } else { took.checked_sub(wait).filter(|_| is_empty) };
+    state.fetchers.measured(node, round_trip, throttle_time, now);
     if (Acceptor { node, positions: state.resolver(), now }).response(parts, bytes) {
         state.delivery.data_arrived();
     }

@@ -60,6 +60,7 @@ pub(crate) struct Member {
     /// It outlasts a loss, so that a transactional producer that uses it gets fenced.
     identity: Option<Identity>,
     session_ends: Option<Instant>,
+    last_heartbeat: Option<Instant>,
     /// `None` before the first poll, and from a missed interval until the next.
     last_poll: Option<Instant>,
     departure: Departure,
@@ -85,6 +86,7 @@ impl Member {
             status: Status::Out,
             identity: None,
             session_ends: None,
+            last_heartbeat: None,
             last_poll: None,
             departure: Departure::default(),
             rejoin: None,
@@ -185,11 +187,16 @@ impl Member {
         std::mem::take(&mut self.heartbeat_wanted)
     }
 
-    /// The coordinator has shown that it knows this member, and will until `until`.
-    pub(crate) fn renew_session(&mut self, until: Instant) {
+    /// The coordinator has shown that it knows this member, and will for `timeout`.
+    pub(crate) fn renew_session(&mut self, timeout: Duration, now: Instant) {
         if self.is_in_group() {
-            self.wake.control |= self.session_ends.replace(until).is_none();
+            self.wake.control |= self.session_ends.replace(now + timeout).is_none();
+            self.last_heartbeat = Some(now);
         }
+    }
+
+    pub(crate) fn last_heartbeat(&self) -> Option<Instant> {
+        self.last_heartbeat
     }
 
     /// The application is in `poll`.
@@ -324,7 +331,7 @@ mod tests {
         let now = Instant::now();
         let mut member = joined(now);
         assert!(member.lose() && !member.joined(identity(2)));
-        member.renew_session(now + MINUTE);
+        member.renew_session(MINUTE, now);
         assert_eq!((member.is_in_group(), member.identity()), (false, Some(&identity(1))));
     }
 
@@ -340,7 +347,7 @@ mod tests {
     fn a_missed_poll_interval_makes_it_leave_and_stay_out_until_the_next_poll() {
         let now = Instant::now();
         let mut member = joined(now);
-        member.renew_session(now + 10 * MINUTE);
+        member.renew_session(10 * MINUTE, now);
         assert_eq!(member.check_deadlines(now), Ok(Some(now + 5 * MINUTE)));
         assert_eq!(member.check_deadlines(now + 5 * MINUTE), Err(Expiry::PollInterval));
         member.extend_poll_interval(now + 6 * MINUTE);

@@ -2,12 +2,13 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use ottla_protocol::TopicPartition;
 use tokio::time::Instant;
 
 use super::{
     buffer::{DecodeJob, Decoded, Front},
     lease::Lease,
-    partition::End,
+    partition::{End, Partition},
     progress::Progress,
     table::PartitionTable,
 };
@@ -28,6 +29,20 @@ pub(crate) struct PollLimits {
     pub(crate) records: usize,
     /// The records are done when they are acked, and not at the next poll.
     pub(crate) tracked: bool,
+    pub(crate) ends: Ends,
+}
+
+/// What a call makes of a partition that reaches its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Ends {
+    #[default]
+    Ignored,
+    /// It returns an error for each, as `enable.partition.eof` asks.
+    Errors,
+    /// It leaves them in the batch, and returns even if there are no records.
+    Kept,
+    /// It returns without records once all partitions have reached theirs.
+    Awaited,
 }
 
 /// What one call takes.
@@ -47,13 +62,6 @@ pub(crate) struct PollBatch {
     may_decode: Option<bool>,
 }
 
-impl PollBatch {
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.ends.is_empty()
-    }
-}
-
 /// What to do with the partition at the front of the queue.
 enum Next {
     Stay,
@@ -71,6 +79,10 @@ pub(crate) struct Delivery {
     /// Counts calls that may return records.
     polls: u64,
     records: u64,
+    /// When the application was last in a poll, or until when it will be if it waits there.
+    polled_until: Option<Instant>,
+    /// The partition that last kept a read to the end going, which spares looking at the others.
+    last_unended: Option<TopicPartition>,
     /// Since when calls have found nothing to hand out, if nothing has arrived since.
     starved_since: Option<Instant>,
     /// A fetch waits for memory, which handing out records frees.
@@ -88,6 +100,25 @@ pub(crate) struct Delivery {
 impl Delivery {
     pub(crate) fn records(&self) -> u64 {
         self.records
+    }
+
+    #[inline]
+    pub(crate) fn polled_until(&mut self, time: Instant) {
+        self.polled_until = Some(time);
+    }
+
+    pub(crate) fn since_poll(&self, now: Instant) -> Option<Duration> {
+        self.polled_until.map(|time| now.saturating_duration_since(time))
+    }
+
+    /// Whether every partition has been read to its stop, or else to the end of its log.
+    pub(crate) fn all_have_ended(&mut self, table: &PartitionTable) -> bool {
+        let known = self.last_unended.as_ref().and_then(|name| table.get(name));
+        if known.is_none_or(Partition::has_ended) {
+            let unended = table.iter().find(|(_, partition)| !partition.has_ended());
+            self.last_unended = unended.map(|(name, _)| name.clone());
+        }
+        self.last_unended.is_none()
     }
 
     pub(crate) fn consumed_bytes(&self) -> u64 {
@@ -160,7 +191,7 @@ impl Delivery {
             match self.take_from_front(batch, table, now) {
                 Next::Stay => {}
                 Next::Rotate => table.books.queue.rotate_left(1),
-                Next::Dequeue => dequeue(batch, table),
+                Next::Dequeue => dequeue(batch, table, faults),
                 Next::Stop => break,
                 Next::Decode(job) => return Some(job),
                 Next::MakeRoom => batch.may_decode = Some(self.make_room(table, faults, now)),
@@ -203,7 +234,7 @@ impl Delivery {
         let PartitionTable { partitions, books, round, .. } = table;
         let count = partitions.len();
         let Some(name) = books.queue.front() else { return Next::Stop };
-        let Some(partition) = partitions.get_mut(name).filter(|it| it.is_deliverable()) else {
+        let Some(partition) = partitions.get_mut(name).filter(|it| it.is_deliverable() && !it.is_at_stop()) else {
             return Next::Dequeue;
         };
         // Coming round to a partition again would split its records in two.
@@ -253,7 +284,12 @@ impl Delivery {
             }
         };
         batch.passed = 0;
-        let range = next_records(decoded, progress, room);
+        let mut range = next_records(decoded, progress, room);
+        let stop = partition.stop.unwrap_or(i64::MAX);
+        if decoded.block.records.next_offset() > stop {
+            let records = decoded.block.records.range(range.clone());
+            range.end = range.start + records.take_while(|record| record.offset() < stop).count();
+        }
         decoded.next = range.end;
         if !range.is_empty() {
             let run = Run { block: Arc::clone(&decoded.block), range };
@@ -274,10 +310,12 @@ impl Delivery {
         let block = &decoded.block.records;
         if decoded.next < block.len() {
             let last = decoded.next.checked_sub(1).and_then(|index| block.get(index));
-            progress.advance(last.map_or(0, |record| record.offset() + 1), block.leader_epoch());
+            let is_at_stop = block.get(decoded.next).is_some_and(|record| record.offset() >= stop);
+            let position = if is_at_stop { stop } else { last.map_or(0, |record| record.offset() + 1) };
+            progress.advance(position, block.leader_epoch());
             return Next::Stay;
         }
-        progress.advance(block.next_offset(), block.leader_epoch());
+        progress.advance(block.next_offset().min(stop), block.leader_epoch());
         let consumed = partition.buffer.pop_block();
         let segment_ended = consumed > 0;
         (books.wake.decoders, batch.may_decode) = (true, None);
@@ -329,15 +367,22 @@ impl PartitionTable {
 }
 
 /// Takes the front partition out of the queue, which is where its end of log is noticed.
-fn dequeue(batch: &mut PollBatch, table: &mut PartitionTable) {
+fn dequeue(batch: &mut PollBatch, table: &mut PartitionTable, faults: &mut Faults) {
     let Some(name) = table.books.queue.pop_front() else { return };
+    let entry = table.entry(&name, faults).filter(|it| it.is_at_stop() && it.is_deliverable());
+    if let Some(mut entry) = entry {
+        entry.drop_prefetch();
+        if entry.books.reports_ends && entry.end == End::NotReached {
+            entry.partition.end = End::Fetched;
+        }
+    }
     let Some(partition) = table.partitions.get_mut(&name) else { return };
     partition.queued = false;
     if partition.blocked_since.take().is_some() {
         table.books.need_changed(&name, partition);
     }
     if partition.end == End::Fetched && partition.is_deliverable() {
-        partition.end = End::Reported(partition.fetch_offset);
+        (partition.end, partition.has_caught_up) = (End::Reported(partition.fetch_offset), true);
         let (topic_id, ledgers) = (partition.topic_id(), &mut table.books.ledgers);
         let progress = partition.position.progress_mut();
         let id = progress.map(|progress| progress.lease_or(|| ledgers.open(&name, topic_id)));

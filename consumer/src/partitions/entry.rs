@@ -108,7 +108,7 @@ impl Entry<'_> {
         self.void_acks();
         self.partition.position = position;
         self.partition.failures = 0;
-        self.partition.end = End::NotReached;
+        (self.partition.end, self.partition.has_caught_up) = (End::NotReached, false);
         self.faults.withdraw(&self.fault_source());
         self.faults.withdraw(&Source::Work(self.name.clone()));
         self.restart();
@@ -333,7 +333,7 @@ impl Entry<'_> {
 
     /// Whether the next fetch response must mention the partition, even if nothing has changed.
     pub(crate) fn needs_log_end(&self) -> bool {
-        let may_be_at_end = |end| self.end == End::NotReached && self.fetch_offset >= end;
+        let may_be_at_end = |end| self.stop.is_none() && self.end == End::NotReached && self.fetch_offset >= end;
         self.log_end.is_none_or(|end| self.books.reports_ends && may_be_at_end(end))
     }
 
@@ -364,6 +364,10 @@ impl Entry<'_> {
         if self.faults.any() {
             self.faults.clear(&self.fault_source());
         }
+        // A partition with a stop ends there, and not where its log does.
+        if self.stop.is_some() {
+            return;
+        }
         if !self.books.reports_ends || log_end.is_none_or(|end| self.fetch_offset < end) {
             self.partition.end = End::NotReached;
         } else if self.end != End::Reported(self.fetch_offset) {
@@ -377,10 +381,20 @@ impl Entry<'_> {
             return;
         }
         self.books.update_leases(self.partition, |lease| lease.set_paused(paused));
-        if !paused && (self.has_prefetch() || self.end == End::Fetched) {
+        if !paused && (self.has_prefetch() || self.end == End::Fetched || self.is_at_stop()) {
             self.books.enqueue(self.name, self.partition);
         }
         self.books.need_changed(self.name, self.partition);
+    }
+
+    pub(crate) fn name(&self) -> &TopicPartition {
+        self.name
+    }
+
+    /// No record from `offset` on is handed out.
+    pub(crate) fn stop_at(&mut self, offset: i64) {
+        (self.partition.stop, self.partition.end) = (Some(offset), End::NotReached);
+        self.changed();
     }
 
     pub(crate) fn stored_mut(&mut self) -> &mut Stored {
@@ -419,6 +433,9 @@ impl Entry<'_> {
     /// Ends every move that may change which lists the partition is in.
     fn changed(&mut self) {
         self.books.index.update(self.name, Some(self.partition));
+        if self.is_at_stop() {
+            self.books.enqueue(self.name, self.partition);
+        }
         self.books.layout_changed();
         self.books.wake = Wake::ALL;
     }

@@ -30,6 +30,8 @@ pub(crate) struct Ledgers {
     /// A drain waits for the next ack.
     drain_waits: bool,
     stall_check: StallCheck,
+    /// When the ack of a finished record was last read.
+    last_finished: Option<Instant>,
     wake: Wake,
 }
 
@@ -52,6 +54,7 @@ impl Ledgers {
             inbox: Arc::default(),
             drain_waits: false,
             stall_check: StallCheck::Now,
+            last_finished: None,
             wake: Wake::default(),
         }
     }
@@ -62,6 +65,10 @@ impl Ledgers {
 
     pub(crate) fn used(&self) -> Usage {
         self.used
+    }
+
+    pub(crate) fn last_finished(&self) -> Option<Instant> {
+        self.last_finished
     }
 
     pub(super) fn get(&self, id: Option<LeaseId>) -> Option<&Ledger> {
@@ -170,6 +177,7 @@ impl Ledgers {
             while let Some((_, outcome)) = next.take_if(|(of, _)| *of == id) {
                 if outcome.finished {
                     ledger.finish(outcome.offsets);
+                    self.last_finished = Some(now);
                 } else {
                     ledger.note_dropped(outcome.records);
                     if !ledger.is_revoked() {

@@ -26,7 +26,7 @@ pub(crate) mod testing;
 pub(crate) use self::lease::Lessor;
 pub(crate) use self::{
     buffer::Charge,
-    delivery::{Delivery, PollBatch, PollLimits},
+    delivery::{Delivery, Ends, PollBatch, PollLimits},
     entry::Entry,
     lease::{Lease, Lineage, Outcome},
     ledger::Usage,

@@ -71,6 +71,10 @@ pub(crate) struct Partition {
     /// The log goes on beyond that, behind an open transaction.
     pub(super) has_undecided: bool,
     pub(super) end: End,
+    /// It has been at the end of its log since it was last positioned, or since a read to the end.
+    pub(super) has_caught_up: bool,
+    /// The application wants no record from this offset on.
+    pub(super) stop: Option<i64>,
     /// The size of a recent batch, or zero.
     pub(super) batch_bytes: usize,
 
@@ -103,6 +107,8 @@ impl Partition {
             log_end: None,
             has_undecided: false,
             end: End::NotReached,
+            has_caught_up: false,
+            stop: None,
             batch_bytes: 0,
             paused: false,
             task: None,
@@ -234,7 +240,22 @@ impl Partition {
 
     /// Whether it may be fetched, if flow control wants that.
     pub(crate) fn is_fetchable(&self, now: Instant) -> bool {
-        self.is_deliverable() && self.retry_at(now).is_none()
+        self.is_deliverable()
+            && self.retry_at(now).is_none()
+            && self.stop.is_none_or(|stop| self.fetch_offset < stop)
+    }
+
+    #[inline]
+    pub(super) fn is_at_stop(&self) -> bool {
+        self.stop.is_some_and(|stop| self.position() >= Some(stop))
+    }
+
+    /// Whether it has been read to its stop, or else to the end of its log.
+    pub(super) fn has_ended(&self) -> bool {
+        match self.stop {
+            Some(_) => self.is_at_stop(),
+            None => self.has_caught_up || matches!(self.end, End::Reported(_)),
+        }
     }
 
     pub(super) fn lease(&self) -> Option<LeaseId> {

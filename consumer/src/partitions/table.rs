@@ -261,8 +261,14 @@ impl PartitionTable {
 
     /// From here on, polls tell when a partition reaches the end of its log.
     pub(crate) fn report_ends(&mut self) {
-        self.books.reports_ends = true;
-        self.books.layout_changed();
+        if !std::mem::replace(&mut self.books.reports_ends, true) {
+            self.books.layout_changed();
+        }
+    }
+
+    /// A read to the end is over, so the next waits for each partition to catch up afresh.
+    pub(crate) fn forget_ends(&mut self) {
+        self.partitions.values_mut().for_each(|partition| partition.has_caught_up = false);
     }
 
     /// The cluster's brokers may have changed, so each fetch task looks whether it is still needed.

@@ -175,7 +175,7 @@ impl State {
     pub(crate) fn renew_session(&mut self, timeout: Duration, now: Instant) {
         // After a freeze, a reply that waited in the socket must not revive the session.
         self.check_deadlines(now);
-        self.member.renew_session(now + timeout);
+        self.member.renew_session(timeout, now);
     }
 
     /// Sets what the member should own. The rest stops flowing at once.

@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{State, Wake, deferred_log};
 use crate::{
-    Stats,
+    Health, Stats,
     config::Settings,
     error::{Cause, Error, Source},
 };
@@ -113,6 +113,10 @@ impl Shared {
         let (received, sent) =
             (counters.bytes_received.load(Relaxed), counters.bytes_sent.load(Relaxed));
         self.lock().stats(received, sent, Instant::now())
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.lock().health(Instant::now())
     }
 
     /// Blames `last`, the call's own last fault, or else whatever ails the consumer.

@@ -12,7 +12,7 @@ use super::Consumer;
 #[cfg(doc)]
 use crate::ConsumerHandle;
 use crate::{
-    CommitOffset, GroupMetadata, Stats, TimedOffset,
+    CommitOffset, GroupMetadata, Health, Stats, TimedOffset,
     api::{collect, commits::Selection},
     error::Error,
 };
@@ -120,6 +120,21 @@ impl Consumer {
     /// See [`ConsumerHandle::stats`].
     pub fn stats(&self) -> Stats {
         self.handle.stats()
+    }
+
+    /// Whether the consumer is live and ready, and if not, why.
+    /// See [`ConsumerHandle::health`].
+    pub fn health(&self) -> Health {
+        self.handle.health()
+    }
+
+    /// Ends assigned partitions before the given offsets.
+    /// See [`ConsumerHandle::stop_at`].
+    pub fn stop_at(
+        &self,
+        offsets: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Borrow<i64>)>,
+    ) -> Result<(), Error> {
+        self.handle.stop_at(offsets)
     }
 
     /// Stops delivery from assigned partitions.

@@ -7,16 +7,18 @@ mod stream;
 
 use std::{
     any::{Any, type_name},
+    borrow::Borrow,
     fmt,
     sync::{Arc, PoisonError},
 };
 
-use ottla_protocol::records::Decoder;
+use ottla_protocol::{TopicPartition, records::Decoder};
 use tokio::{sync::Mutex, time::Instant};
 use tracing::Instrument;
 
 use self::polling::Pacer;
-pub use self::stream::RecordStream;
+pub use self::stream::{OwnedRecordStream, RecordStream};
+use super::collect;
 use crate::{
     ConsumerHandle, PartitionStart,
     config::ConsumerConfig,
@@ -158,6 +160,31 @@ impl Consumer {
     ) -> Result<(), Error> {
         let starts: Vec<_> = partitions.into_iter().map(Into::into).collect();
         self.shared().lock().assign(&starts, Instant::now())
+    }
+
+    /// Adds partitions to those that are [assigned](Self::assign) by hand. One that is assigned already
+    /// keeps its position, unless it comes with an offset.
+    pub fn incremental_assign(
+        &self,
+        partitions: impl IntoIterator<Item: Into<PartitionStart>>,
+    ) -> Result<(), Error> {
+        let mut starts: Vec<_> = partitions.into_iter().map(Into::into).collect();
+        let mut state = self.shared().lock();
+        starts.extend(state.table.assignment().into_iter().map(PartitionStart::from));
+        state.assign(&starts, Instant::now())
+    }
+
+    /// Takes partitions out of those that are [assigned](Self::assign) by hand. With auto-commit on,
+    /// what is done in them is committed. Fails whole if one is not assigned.
+    pub fn incremental_unassign(
+        &self,
+        partitions: impl IntoIterator<Item: Borrow<TopicPartition>>,
+    ) -> Result<(), Error> {
+        let going = collect(partitions);
+        let mut state = self.shared().lock();
+        state.table.check_assigned(&going)?;
+        let staying = state.table.assignment().difference(&going);
+        state.assign(&Vec::from_iter(staying.into_iter().map(PartitionStart::from)), Instant::now())
     }
 
     /// Completes a callback that a cancelled `poll` left suspended, and is free if there is none.

@@ -14,7 +14,7 @@ use super::Consumer;
 use crate::{
     Ack, OwnedRecord, Records, TrackedRecords,
     error::{Error, Failure, Faults, Source},
-    partitions::{Lease, PollLimits},
+    partitions::{Ends, Lease, PollLimits},
     rebalance::{Callbacks, Notice, next_revocation},
     state::{Shared, State},
 };
@@ -57,7 +57,9 @@ struct Waiting<'a>(&'a Shared);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.lock().extend_poll_interval(Instant::now());
+        let (mut state, now) = (self.0.lock(), Instant::now());
+        state.extend_poll_interval(now);
+        state.delivery.polled_until(now);
     }
 }
 
@@ -73,23 +75,57 @@ impl Consumer {
     /// suspended. After an error that [is not fatal](Error::is_fatal), just poll again,
     /// unless it is [`Error::Usage`] because nothing is subscribed or assigned.
     ///
-    /// It does not return at the end of a log, though it does move the position past transaction
-    /// markers there. To stop at the end, interrupt it with a timer and compare
-    /// [`position`](Self::position) with [`end_offsets`](Self::end_offsets).
+    /// It does not return at the end of a log, unless `enable.partition.eof` is on. See also
+    /// [`poll_until_end`](Self::poll_until_end).
     pub async fn poll(&mut self) -> Result<Records, Error> {
-        self.poll_at_most(self.shared().settings.max_poll_records).await
+        self.poll_with(self.limits(self.shared().settings.max_poll_records, false)).await
+    }
+
+    /// [`poll`](Self::poll), but `None` once every assigned partition has been read to its end. That
+    /// is the offset given to [`stop_at`](Self::stop_at), or else the end of its log as the consumer
+    /// finds it, past any transaction markers and aborted records. Cancel-safe.
+    ///
+    /// The call that returns `None` declares the last records done. A member first waits for its
+    /// assignment, and a paused partition is waited for.
+    ///
+    /// ```
+    /// # use ottla_consumer::{Consumer, Error};
+    /// # async fn run(mut consumer: Consumer) -> Result<(), Error> {
+    /// consumer.assign(consumer.partitions_for("orders").await?)?;
+    /// consumer.seek_to_beginning(consumer.assignment())?;
+    /// while let Some(records) = consumer.poll_until_end().await? {
+    ///     println!("{} records", records.len());
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn poll_until_end(&mut self) -> Result<Option<Records>, Error> {
+        let records = self.shared().settings.max_poll_records;
+        let records = self.poll_with(PollLimits { records, tracked: false, ends: Ends::Awaited }).await?;
+        Ok((!records.is_empty()).then_some(records))
     }
 
     pub(crate) async fn poll_at_most(&mut self, records: usize) -> Result<Records, Error> {
-        self.take(PollLimits { records, tracked: false }).await.map_err(Failure::into_error)?;
+        self.poll_with(PollLimits { records, tracked: false, ends: Ends::Ignored }).await
+    }
+
+    async fn poll_with(&mut self, limits: PollLimits) -> Result<Records, Error> {
+        self.take(limits).await.map_err(Failure::into_error)?;
         Ok(Records::new(std::mem::take(&mut self.batch.runs)))
+    }
+
+    /// The limits of one of the application's own calls.
+    #[inline]
+    pub(super) fn limits(&self, records: usize, tracked: bool) -> PollLimits {
+        let ends = if self.shared().settings.enable_partition_eof { Ends::Errors } else { Ends::Ignored };
+        PollLimits { records, tracked, ends }
     }
 
     /// Waits for one record. Like [`poll`](Self::poll), it declares earlier records done, and is
     /// cancel-safe.
     pub async fn recv(&mut self) -> Result<OwnedRecord, Error> {
         loop {
-            self.take(PollLimits { records: 1, tracked: false })
+            self.take(self.limits(1, false))
                 .await
                 .map_err(Failure::into_error)?;
             if let Some(run) = self.batch.runs.pop() {
@@ -101,8 +137,8 @@ impl Consumer {
     /// Waits for records, each of which is done only when its [`Ack`] says so, in any order and from
     /// any task or thread.
     ///
-    /// Unfinished work is bounded by `max.unacked.records` and `max.unacked.bytes`, and one
-    /// partition may hold no more than stays free. At the bound this waits, and the member keeps its
+    /// Unfinished work is bounded by `max.unacked.records` and `max.unacked.bytes`, of which each
+    /// partition has a share that no other can take. At the bound this waits, and the member keeps its
     /// place in the group. Otherwise it is like [`poll`](Self::poll), and cancel-safe.
     ///
     /// ```no_run
@@ -119,13 +155,18 @@ impl Consumer {
     /// # }
     /// ```
     pub async fn poll_tracked(&mut self) -> Result<TrackedRecords, Error> {
-        self.poll_runs().await.map_err(Failure::into_error)
+        let limits = self.limits(self.shared().settings.max_poll_records, true);
+        self.take_tracked(limits).await.map_err(Failure::into_error)
     }
 
     /// [`poll_tracked`](Self::poll_tracked), whose errors say whether they heal by themselves.
     pub(crate) async fn poll_runs(&mut self) -> Result<TrackedRecords, Failure> {
         let records = self.shared().settings.max_poll_records;
-        self.take(PollLimits { records, tracked: true }).await?;
+        self.take_tracked(PollLimits { records, tracked: true, ends: Ends::Kept }).await
+    }
+
+    async fn take_tracked(&mut self, limits: PollLimits) -> Result<TrackedRecords, Failure> {
+        self.take(limits).await?;
         Ok(TrackedRecords::new(self.batch.runs.drain(..).zip(self.batch.leases.drain(..))))
     }
 
@@ -176,6 +217,7 @@ impl Consumer {
         state.check_deadlines(now);
         state.member.polled(now);
         let State { delivery, table, faults, .. } = &mut *state;
+        delivery.polled_until(now);
         delivery.settle_acks(limits, table, faults, now);
 
         let next_listener = self.next_listener.get_mut().unwrap_or_else(PoisonError::into_inner);
@@ -203,6 +245,28 @@ impl Consumer {
             return Ok(PollStep::Callback);
         }
 
+        match limits.ends {
+            Ends::Kept => {}
+            Ends::Ignored => self.batch.ends.clear(),
+            Ends::Errors => {
+                state.table.report_ends();
+                // An end that was found beside the last records is void after a seek or a revoke.
+                self.batch.ends.retain(|(lease, _)| !lease.is_revoked());
+                if let Some((lease, offset)) = self.batch.ends.pop() {
+                    let partition = lease.partition().clone();
+                    return Err(Failure::Retriable(Error::PartitionEnd { partition, offset }));
+                }
+            }
+            Ends::Awaited => {
+                state.table.report_ends();
+                self.batch.ends.clear();
+                if state.has_read_to_end() {
+                    state.table.forget_ends();
+                    return Ok(PollStep::Taken);
+                }
+            }
+        }
+
         state.delivery.begin(&mut self.batch, limits);
         loop {
             let State { delivery, table, faults, .. } = &mut *state;
@@ -212,10 +276,11 @@ impl Consumer {
             state = shared.lock();
             state.table.check_in(job);
         }
-        if !self.batch.is_empty() {
+        let has_ends = !self.batch.ends.is_empty();
+        if !self.batch.runs.is_empty() || (has_ends && limits.ends == Ends::Kept) {
             return Ok(PollStep::Taken);
         }
-        if records_first {
+        if records_first || has_ends {
             return Ok(PollStep::Again);
         }
         if state.subscription.is_none() {
@@ -224,7 +289,9 @@ impl Consumer {
         }
         let stamp_at = now + shared.settings.max_poll_interval / 4;
         let retries = state.offer.retry_at(now).into_iter().chain(state.delivery.retry_at());
-        Ok(PollStep::WaitUntil(retries.fold(stamp_at, Instant::min)))
+        let deadline = retries.fold(stamp_at, Instant::min);
+        state.delivery.polled_until(deadline);
+        Ok(PollStep::WaitUntil(deadline))
     }
 }
 

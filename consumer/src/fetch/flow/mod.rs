@@ -64,6 +64,10 @@ impl FlowControl {
         };
     }
 
+    pub(crate) fn fetches_from(&self, node: NodeId) -> bool {
+        self.brokers.contains(&node)
+    }
+
     fn brokers(&self) -> usize {
         self.brokers.len().max(1)
     }

@@ -102,5 +102,5 @@ fn the_end_of_the_log_is_told_once_and_after_the_last_record() {
     let mut ends = || Vec::from_iter(fixture.poll(6, true).ends.iter().map(|(_, offset)| *offset));
     assert_eq!([ends(), ends(), ends()], [vec![], vec![10], vec![]]);
     fixture.entry(&name(0)).fetch_succeeded(Some(10));
-    assert!(fixture.poll(6, true).is_empty());
+    assert!(fixture.poll(6, true).ends.is_empty());
 }

@@ -4,3 +4,6 @@ mod basics;
 mod collections;
 mod reentrancy;
 mod settings;
+mod by_hand;
+mod ends;
+mod health;
