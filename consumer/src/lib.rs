@@ -76,7 +76,9 @@ mod state;
 mod wire;
 
 pub use api::{
-Ack, BrokerState, BrokerStats, Consumer, ConsumerHandle, Fault, GroupState, Health, OwnedRecord, OwnedRecordStream, Problem, PartitionRecords, PartitionStart, PartitionStats, Record, RecordBuilder, RecordIter, RecordStream, Records, Stats, TrackedRecords,
+    Ack, BrokerState, BrokerStats, Consumer, ConsumerHandle, Fault, GroupState, Health,
+    OwnedRecord, OwnedRecordStream, PartitionRecords, PartitionStart, PartitionStats, Problem,
+    Record, RecordBuilder, RecordIter, RecordStream, Records, Stats, TrackedRecords,
 };
 pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
@@ -112,9 +114,9 @@ pub use ottla_protocol::{
     ErrorCode, TopicPartition,
     records::{BatchErrorKind, Header, Headers, TimestampType},
 };
+#[cfg(feature = "producer")]
+pub use pipeline::{Pipeline, PipelineError};
 pub use processor::{
     Attempt, BatchProcessor, Order, PartitionBatch, PartitionStream, Processor, ProcessorHandle,
 };
-#[cfg(feature = "producer")]
-pub use pipeline::{Pipeline, PipelineError};
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent, RebalanceListener};

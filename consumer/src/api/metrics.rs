@@ -119,7 +119,10 @@ impl Publisher {
             |pick: fn(&PartitionStats) -> Option<i64>| stats.and_then(pick).map(|n| n as f64);
         for (name, value) in [
             ("ottla_partition_lag", stats.and_then(PartitionStats::lag).map(|lag| lag as f64)),
-            ("ottla_partition_commit_lag", stats.and_then(PartitionStats::commit_lag).map(|lag| lag as f64)),
+            (
+                "ottla_partition_commit_lag",
+                stats.and_then(PartitionStats::commit_lag).map(|lag| lag as f64),
+            ),
             ("ottla_partition_position", offset(|stats| stats.position)),
             ("ottla_partition_committed", offset(|stats| stats.committed)),
             ("ottla_partition_end_offset", offset(|stats| stats.end_offset)),
@@ -128,7 +131,11 @@ impl Publisher {
                 stats.map(|stats| stats.blocked_for.unwrap_or_default().as_secs_f64()),
             ),
         ] {
-            gauge!(name, labels.iter()).set(value.unwrap_or(if stats.is_some() { UNKNOWN } else { 0.0 }));
+            gauge!(name, labels.iter()).set(value.unwrap_or(if stats.is_some() {
+                UNKNOWN
+            } else {
+                0.0
+            }));
         }
     }
 }

@@ -10,7 +10,10 @@ pub(super) fn seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S:
     time.as_secs_f64().serialize(to)
 }
 
-pub(super) fn optional_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn optional_seconds<S: Serializer>(
+    time: &Option<Duration>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
     time.map(|time| time.as_secs_f64()).serialize(to)
 }
 

@@ -101,7 +101,9 @@ impl Stats {
     }
 
     fn sum(&self, figure: fn(&PartitionStats) -> Option<u64>) -> Option<u64> {
-        self.partitions.values().try_fold(0_u64, |sum, each| Some(sum.saturating_add(figure(each)?)))
+        self.partitions
+            .values()
+            .try_fold(0_u64, |sum, each| Some(sum.saturating_add(figure(each)?)))
     }
 }
 

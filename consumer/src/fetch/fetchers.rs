@@ -53,7 +53,13 @@ impl Fetchers {
     }
 
     /// `round_trip` is `None` if the response cannot tell it.
-    pub(super) fn measured(&mut self, node: NodeId, round_trip: Option<Duration>, throttle_time: Duration, now: Instant) {
+    pub(super) fn measured(
+        &mut self,
+        node: NodeId,
+        round_trip: Option<Duration>,
+        throttle_time: Duration,
+        now: Instant,
+    ) {
         let round_trip = round_trip.or(self.figures(node).round_trip);
         self.figures.insert(node, Figures { answered_at: Some(now), round_trip, throttle_time });
     }

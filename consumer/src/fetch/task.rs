@@ -137,7 +137,13 @@ async fn sit_out(shared: &Shared, planner: &mut Planner, broker: &BrokerAddress,
 }
 
 /// Returns whether the response had no records.
-fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at: Instant, wait: Duration) -> bool {
+fn accept(
+    shared: &Shared,
+    planner: &mut Planner,
+    reply: FetchResponse,
+    sent_at: Instant,
+    wait: Duration,
+) -> bool {
     let throttle_time = reply.throttle_time();
     let (parts, bytes) =
         response::split(reply.responses, &planner.session, shared.settings.isolation_level);
@@ -161,7 +167,8 @@ fn accept(shared: &Shared, planner: &mut Planner, reply: FetchResponse, sent_at:
     state.fetchers.answered(node, now);
     // A broker answers at once if it has a backlog, and after the whole wait if it has nothing.
     let took = now - sent_at;
-    let round_trip = if has_backlog { Some(took) } else { took.checked_sub(wait).filter(|_| is_empty) };
+    let round_trip =
+        if has_backlog { Some(took) } else { took.checked_sub(wait).filter(|_| is_empty) };
     state.fetchers.measured(node, round_trip, throttle_time, now);
     if (Acceptor { node, positions: state.resolver(), now }).response(parts, bytes) {
         state.delivery.data_arrived();

@@ -234,7 +234,9 @@ impl Delivery {
         let PartitionTable { partitions, books, round, .. } = table;
         let count = partitions.len();
         let Some(name) = books.queue.front() else { return Next::Stop };
-        let Some(partition) = partitions.get_mut(name).filter(|it| it.is_deliverable() && !it.is_at_stop()) else {
+        let Some(partition) =
+            partitions.get_mut(name).filter(|it| it.is_deliverable() && !it.is_at_stop())
+        else {
             return Next::Dequeue;
         };
         // Coming round to a partition again would split its records in two.
@@ -311,7 +313,8 @@ impl Delivery {
         if decoded.next < block.len() {
             let last = decoded.next.checked_sub(1).and_then(|index| block.get(index));
             let is_at_stop = block.get(decoded.next).is_some_and(|record| record.offset() >= stop);
-            let position = if is_at_stop { stop } else { last.map_or(0, |record| record.offset() + 1) };
+            let position =
+                if is_at_stop { stop } else { last.map_or(0, |record| record.offset() + 1) };
             progress.advance(position, block.leader_epoch());
             return Next::Stay;
         }

@@ -333,7 +333,8 @@ impl Entry<'_> {
 
     /// Whether the next fetch response must mention the partition, even if nothing has changed.
     pub(crate) fn needs_log_end(&self) -> bool {
-        let may_be_at_end = |end| self.stop.is_none() && self.end == End::NotReached && self.fetch_offset >= end;
+        let may_be_at_end =
+            |end| self.stop.is_none() && self.end == End::NotReached && self.fetch_offset >= end;
         self.log_end.is_none_or(|end| self.books.reports_ends && may_be_at_end(end))
     }
 

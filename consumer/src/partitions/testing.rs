@@ -100,7 +100,8 @@ impl Fixture {
 
     pub(crate) fn poll(&mut self, records: usize, tracked: bool) -> PollBatch {
         let Self { table, delivery, faults, now, .. } = self;
-        let (mut batch, limits) = (PollBatch::default(), PollLimits { records, tracked, ..Default::default() });
+        let (mut batch, limits) =
+            (PollBatch::default(), PollLimits { records, tracked, ..Default::default() });
         delivery.settle_acks(limits, table, faults, *now);
         delivery.begin(&mut batch, limits);
         while let Some(mut job) = delivery.fill(&mut batch, table, faults, *now) {

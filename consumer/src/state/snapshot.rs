@@ -56,7 +56,15 @@ impl State {
                 Some(_) => BrokerState::Up,
             };
             let (round_trip, throttle_time) = (figures.round_trip, figures.throttle_time);
-            (node.0, BrokerStats { address: broker.address.to_string(), state, round_trip, throttle_time })
+            (
+                node.0,
+                BrokerStats {
+                    address: broker.address.to_string(),
+                    state,
+                    round_trip,
+                    throttle_time,
+                },
+            )
         });
         brokers.collect()
     }
@@ -83,7 +91,9 @@ impl State {
             no_progress.map(Problem::NoProgress),
             (!is_assigned).then_some(Problem::NotAssigned),
         ];
-        Health::new(problems.into_iter().flatten().chain(faults.into_iter().map(Problem::Fault)).collect())
+        Health::new(
+            problems.into_iter().flatten().chain(faults.into_iter().map(Problem::Fault)).collect(),
+        )
     }
 
     /// Whether the assignment is complete, and each partition of it has been read to its end.

@@ -101,7 +101,8 @@ impl Consumer {
     /// ```
     pub async fn poll_until_end(&mut self) -> Result<Option<Records>, Error> {
         let records = self.shared().settings.max_poll_records;
-        let records = self.poll_with(PollLimits { records, tracked: false, ends: Ends::Awaited }).await?;
+        let records =
+            self.poll_with(PollLimits { records, tracked: false, ends: Ends::Awaited }).await?;
         Ok((!records.is_empty()).then_some(records))
     }
 
@@ -117,7 +118,8 @@ impl Consumer {
     /// The limits of one of the application's own calls.
     #[inline]
     pub(super) fn limits(&self, records: usize, tracked: bool) -> PollLimits {
-        let ends = if self.shared().settings.enable_partition_eof { Ends::Errors } else { Ends::Ignored };
+        let ends =
+            if self.shared().settings.enable_partition_eof { Ends::Errors } else { Ends::Ignored };
         PollLimits { records, tracked, ends }
     }
 
@@ -125,9 +127,7 @@ impl Consumer {
     /// cancel-safe.
     pub async fn recv(&mut self) -> Result<OwnedRecord, Error> {
         loop {
-            self.take(self.limits(1, false))
-                .await
-                .map_err(Failure::into_error)?;
+            self.take(self.limits(1, false)).await.map_err(Failure::into_error)?;
             if let Some(run) = self.batch.runs.pop() {
                 return Ok(run.into_first());
             }

@@ -33,7 +33,9 @@ async fn events(consumer: &mut Consumer, count: usize) -> Seen {
     for _ in 0..count {
         let (number, event) = match limited(consumer.recv()).await {
             Ok(record) => (record.partition(), record.offset()),
-            Err(Error::PartitionEnd { partition, offset, .. }) => (partition.partition(), -offset - 1),
+            Err(Error::PartitionEnd { partition, offset, .. }) => {
+                (partition.partition(), -offset - 1)
+            }
             Err(error) => panic!("{error}"),
         };
         seen.entry(number).or_default().push(event);
@@ -82,7 +84,10 @@ async fn nothing_at_or_past_a_stop_is_delivered_or_committed_until_that_is_moved
     let mut consumer = reader(config_with(&cluster, &[]), 3).await;
     consumer.stop_at([(partition(0), 4), (partition(1), 0), (partition(2), 10)]).unwrap();
     append(&cluster, 10);
-    assert_eq!(read_to_the_end(&mut consumer).await, [(0, (0..4).collect()), (2, (0..10).collect())].into());
+    assert_eq!(
+        read_to_the_end(&mut consumer).await,
+        [(0, (0..4).collect()), (2, (0..10).collect())].into()
+    );
     idle(&mut consumer, 6).await;
     assert_eq!(committed(&cluster), Some(4));
 

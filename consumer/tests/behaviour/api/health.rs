@@ -28,7 +28,10 @@ fn probes(consumer: &Consumer) -> (bool, bool) {
 async fn ready_from_its_first_assignment_until_it_is_closed(protocol: Protocol) {
     let cluster = cluster(1, 1);
     let mut consumer = member(config(&cluster, "a", protocol)).await;
-    assert_eq!((probes(&consumer), &*consumer.health().to_string()), ((true, false), "no assignment yet"));
+    assert_eq!(
+        (probes(&consumer), &*consumer.health().to_string()),
+        ((true, false), "no assignment yet")
+    );
     serve(&mut consumer, 10).await;
     assert_eq!((probes(&consumer), &*consumer.health().to_string()), ((true, true), "ok"));
 
@@ -88,7 +91,8 @@ async fn waiting_in_poll_is_live_and_not_polling_is_not() {
 #[tokio::test(start_paused = true)]
 async fn one_stalled_record_is_live_while_others_finish_and_not_once_all_hang() {
     let cluster = cluster(1, 10);
-    let config = config_with(&cluster, &[]).max_poll_interval(secs(20)).fault_report_interval(secs(5));
+    let config =
+        config_with(&cluster, &[]).max_poll_interval(secs(20)).fault_report_interval(secs(5));
     let mut consumer = reader(config, 1).await;
     let mut acks = limited(track(&mut consumer, 10)).await;
     for offset in 1..4 {

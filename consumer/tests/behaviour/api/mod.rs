@@ -1,9 +1,9 @@
 //! The main job, the shape of the calls, and the settings.
 
 mod basics;
-mod collections;
-mod reentrancy;
-mod settings;
 mod by_hand;
+mod collections;
 mod ends;
 mod health;
+mod reentrancy;
+mod settings;

@@ -125,7 +125,10 @@ async fn keys_land_where_java_and_librdkafka_put_them() -> Result<()> {
         let peer =
             name.iter().fold(kafka.producer(library), |it, name| it.set("partitioner", name));
         let keys = (0..100_usize).map(|number| format!("{}{number}", "é".repeat(number % 9)));
-        peer.open().await?.send(&topic, keys.map(|key| Record::new("").key(key).partition(-1))).await?;
+        peer.open()
+            .await?
+            .send(&topic, keys.map(|key| Record::new("").key(key).partition(-1)))
+            .await?;
         let producer =
             Producer::connect(config(kafka).partitioner(partitioner).linger(Default::default()))
                 .await?;
