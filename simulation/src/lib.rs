@@ -4,6 +4,7 @@
 //! brokers in `interop`. Nothing here knows how a client or a broker works.
 
 pub mod consumers;
+pub mod producers;
 mod verdict;
 
 pub use self::verdict::{Breach, Violation};

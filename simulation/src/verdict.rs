@@ -5,17 +5,21 @@ use std::fmt;
 /// The ways to break the promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breach {
-    /// A record that no log ever had at that place.
+    /// A record that no log ever had at that place, or that a log has and should not.
     Invented,
+    /// A record is in a log twice.
+    Duplicated,
+    /// A record that was called written is not where it should be.
+    Lost,
     /// A record of an aborted or open transaction.
     Aborted,
-    /// A position went back without a seek or a truncation.
+    /// A position went back without a seek or a truncation, or records were written out of turn.
     OutOfOrder,
     /// A record that nobody had finished was passed over.
     Skipped,
     /// A record of a partition that the member did not own, or had paused.
     Unowned,
-    /// Two members were given one partition's records side by side.
+    /// Two members were given one partition's records side by side, or a zombie committed.
     TwoOwners,
     /// A stored offset lies above a record that is not finished.
     CommitPastUnfinished,

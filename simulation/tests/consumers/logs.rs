@@ -11,7 +11,7 @@ use super::{
     journal::{Journal, number, topic_number},
     plan::{GROUP, Plan},
 };
-use crate::dice::Dice;
+use crate::{dice::Dice, records::id_of};
 
 const CODECS: &[Compression] = &[Compression::None, Compression::Lz4];
 
@@ -19,10 +19,6 @@ const CODECS: &[Compression] = &[Compression::None, Compression::Lz4];
 /// So records of the run are later than any such time, and those from before it are earlier.
 const DURING_THE_RUN: i64 = 1 << 43;
 
-/// A record's value starts with its id.
-pub(crate) fn id_of(value: Option<&[u8]>) -> u64 {
-    value.and_then(<[u8]>::first_chunk).map_or(u64::MAX, |id| u64::from_be_bytes(*id))
-}
 /// Sizes in bytes, of which the second is an upper bound for a record without padding.
 const BATCH_HEADER: usize = 61;
 const SMALL_RECORD: usize = 20;

@@ -2,7 +2,6 @@
 
 mod callback;
 mod habits;
-mod patience;
 mod persona;
 mod poll_loop;
 mod processor;

@@ -9,9 +9,9 @@ use ottla_consumer::{CommitFailure, ConsumerHandle, Error, ErrorCode, Record, To
 use ottla_simulation::consumers::{Event, Member, Order};
 
 use super::Habits;
+use crate::records::id_of;
 use crate::consumers::{
     journal::{Journal, number},
-    logs::id_of,
 };
 
 /// The cause of every failure that an application's own code is planned to have.

@@ -9,10 +9,11 @@ use ottla_simulation::consumers::Event;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
-    Command, Commands, Commits, Exit, Persona, Subscription, habits::Intake, patience::Patience,
+    Command, Commands, Commits, Exit, Persona, Subscription, habits::Intake
 };
 use crate::{
     consumers::journal::number,
+    patience::Patience,
     dice::{Dice, ms},
 };
 
@@ -67,13 +68,10 @@ pub(super) async fn run(
 impl Application {
     fn patience(&mut self) -> Patience {
         match self.persona.habits.cancels && !self.persona.journal.is_calm() {
-            true if self.rng.bool() => Patience { time: ms(400), waits: self.rng.u32(..4) },
-            true => Patience { time: self.rng.time(400), waits: u32::MAX },
+            true => Patience::short(&mut self.rng),
             // Only one that commits by hand needs to look up from its poll.
-            false if self.persona.habits.commits == Commits::Auto => {
-                Patience { time: ms(60_000), waits: u32::MAX }
-            }
-            false => Patience { time: ms(400), waits: u32::MAX },
+            false if self.persona.habits.commits == Commits::Auto => Patience::time(ms(60_000)),
+            false => Patience::time(ms(400)),
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::{Command, Commands, Persona, persona::PLANNED_FAILURE};
 use crate::{
-    consumers::logs::id_of,
+    records::id_of,
     dice::{Dice, ms},
 };
 

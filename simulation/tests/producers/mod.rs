@@ -1,0 +1,22 @@
+//! Producers, with and without transactions, whose replies are lost and whose leaders move.
+
+mod faults;
+mod fleet;
+mod journal;
+mod plan;
+mod planted;
+mod run;
+mod writer;
+
+use self::run::simulate;
+use crate::seeds;
+
+#[test]
+fn every_seed_keeps_the_promise() {
+    seeds::check_all(simulate, ottla_simulation::producers::check);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    seeds::check_replay(simulate);
+}

@@ -1,0 +1,93 @@
+//! What a seed decides before its run starts: the cluster, and the producers' settings.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ottla_producer::{Compression, ProducerConfig};
+use ottla_simulation::producers::Producer;
+use ottla_testkit::{Cluster, Release};
+
+use crate::dice::{Dice, ms};
+
+pub(super) const OUTPUT: &str = "invoices";
+/// The most bytes in a record's value. Any one record fits a batch and a buffer.
+pub(super) const LARGEST_VALUE: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Idempotent,
+    Transactional,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    pub(super) kind: Kind,
+    /// Otherwise every fault passes within the deadlines, so that no record may fail.
+    pub(super) rough: bool,
+    pub(super) release: Release,
+    pub(super) brokers: i32,
+    /// How many the output has at first.
+    pub(super) partitions: i32,
+    pub(super) buffer_memory: usize,
+    pub(super) round_trip: Duration,
+}
+
+pub(super) fn transactional_id(host: u32) -> String {
+    format!("host{host}")
+}
+
+impl Plan {
+    pub(super) fn new(rng: &mut Rng) -> Self {
+        use Release::{V2_1, V2_8, V3_9, V4_2, V4_4};
+        Self {
+            kind: rng.pick(&[Kind::Idempotent, Kind::Transactional]),
+            rough: !rng.one_in(3),
+            release: rng.pick(&[V2_1, V2_8, V3_9, V4_2, V4_4, V4_4]),
+            brokers: rng.pick(&[1, 2, 2, 3]),
+            partitions: rng.i32(1..=3),
+            buffer_memory: rng.pick(&[4096, 20_000, 1 << 20]),
+            round_trip: ms(rng.pick(&[0, 2, 14, 40])),
+        }
+    }
+
+    pub(super) fn cluster(&self, rng: &mut Rng) -> Cluster {
+        let cluster = Cluster::builder()
+            .brokers(self.brokers as usize)
+            .release(self.release)
+            .request_log_len(0)
+            .max_batch_bytes(rng.pick(&[2 * LARGEST_VALUE, 1 << 20, 1 << 20]))
+            .transaction_marker_delay(ms(rng.pick(&[0, 3, 60])))
+            .start();
+        cluster.all_links().set_round_trip(self.round_trip);
+        cluster.create_topic(OUTPUT, self.partitions);
+        cluster
+    }
+
+    pub(super) fn config(&self, cluster: &Cluster, producer: Producer, rng: &mut Rng) -> ProducerConfig {
+        let patience = ms(if self.rough { 1500 } else { 30_000 });
+        let servers = format!("{},{}", cluster.bootstrap_servers(), cluster.load_balancer());
+        ProducerConfig::new(servers)
+            .connector(cluster.link(producer.to_string()).connector())
+            .client_id(producer.to_string())
+            .random_seed(rng.u64(..1 << 31))
+            .linger(ms(rng.pick(&[0, 5, 60])))
+            .batch_size(rng.pick(&[1, 300, 2000]))
+            .compression(rng.pick(&[Compression::None, Compression::None, Compression::Lz4]))
+            .max_in_flight(rng.pick(&[1, 2, 5, 5]))
+            .buffer_memory(self.buffer_memory)
+            .max_block(patience)
+            .delivery_timeout(patience)
+            .api_timeout(patience)
+            .close_timeout(patience)
+            .request_timeout(ms(700))
+            .connection_setup_timeout(ms(600))
+            .metadata_max_age(ms(rng.pick(&[900, 8000])))
+            .retry_backoff(ms(50))
+            .retry_backoff_max(ms(400))
+            .reconnect_backoff_max(ms(400))
+    }
+
+    pub(super) fn transaction_timeout(&self) -> Duration {
+        ms(if self.rough { 2500 } else { 60_000 })
+    }
+}
