@@ -77,7 +77,12 @@ pub enum Event {
         ticket: u64,
         order: Order,
     },
-    /// A handler was dropped before it had returned.
+    /// A partition's task was told that it had read to the end.
+    CaughtUp {
+        member: Member,
+        partition: Partition,
+    },
+    /// A handler or a partition's task was dropped before it had returned.
     Cancelled {
         member: Member,
     },
@@ -200,6 +205,11 @@ pub enum Order {
     ByKey,
     ByPartition,
     Unordered,
+    /// In batches, of which the last may be written while the partition drains. The record
+    /// `follows` another of its partition in the batch, or is the first.
+    Batched {
+        follows: bool,
+    },
 }
 
 /// A record that was written, whatever became of it.

@@ -141,7 +141,10 @@ impl Claims {
                 _ => continue,
             };
             let all = visible + hidden;
-            return broken(breach, format!("transaction {transaction} {what}, and {visible} of {all} show"));
+            return broken(
+                breach,
+                format!("transaction {transaction} {what}, and {visible} of {all} show"),
+            );
         }
         Ok(())
     }
@@ -167,7 +170,9 @@ fn check_record(sent: &Sent, place: Option<&(i32, Stored)>) -> Verdict {
             broken(Breach::Invented, "it is in another partition")
         }
         (Outcome::Written(_), None) => broken(Breach::Lost, "it is in no log"),
-        (Outcome::Written(Some(said)), Some((partition, it))) if said != (*partition, it.offset) => {
+        (Outcome::Written(Some(said)), Some((partition, it)))
+            if said != (*partition, it.offset) =>
+        {
             broken(Breach::Lost, "it is not where it was said to be")
         }
         (Outcome::NotWritten, Some((_, stored))) if stored.visible => {

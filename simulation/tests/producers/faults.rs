@@ -1,10 +1,23 @@
 //! Everything that is done to a run's producers, brokers and network.
 
 use fastrand::Rng;
-use ottla_testkit::{Cluster, protocol::{ApiKey, ErrorCode, messages::{ProduceRequest, ProduceResponse}}};
+use ottla_testkit::{
+    Cluster,
+    protocol::{
+        ApiKey, ErrorCode,
+        messages::{ProduceRequest, ProduceResponse},
+    },
+};
 
-use super::{journal::Journal, plan::{Kind, OUTPUT, Plan, transactional_id}, fleet::{Fleet, HOSTS}};
-use crate::{dice::Dice, outages::{LinkFault, Outages, Refusals, RequestFault}};
+use super::{
+    fleet::{Fleet, HOSTS},
+    journal::Journal,
+    plan::{Kind, OUTPUT, Plan, transactional_id},
+};
+use crate::{
+    dice::Dice,
+    outages::{LinkFault, Outages, Refusals, RequestFault},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -103,9 +116,13 @@ impl World {
         let partitions = cluster.partitions(OUTPUT);
         let partition = rng.pick(&partitions);
         let transactions = cluster.transactional_id(&transactional_id(host));
-        let link = fleet.on(host).next_back().map_or_else(|| cluster.all_links(), |life| life.link.clone());
+        let link = fleet
+            .on(host)
+            .next_back()
+            .map_or_else(|| cluster.all_links(), |life| life.link.clone());
         let brokers = [transactions.coordinator().unwrap_or(broker.id()), broker.id()];
-        clock.print(|| format!("{fault:?}, with host {host}, {broker:?} and {partition:?} at hand"));
+        clock
+            .print(|| format!("{fault:?}, with host {host}, {broker:?} and {partition:?} at hand"));
         match fault {
             Start if fleet.on(host).next().is_none() => fleet.start(host, rng),
             Zombie if fleet.on(host).count() < 2 => fleet.start(host, rng),

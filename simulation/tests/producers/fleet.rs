@@ -6,7 +6,11 @@ use fastrand::Rng;
 use ottla_testkit::{Cluster, Link};
 use tokio::task::JoinHandle;
 
-use super::{journal::Journal, plan::{Kind, Plan}, writer::{Signals, Writer}};
+use super::{
+    journal::Journal,
+    plan::{Kind, Plan},
+    writer::{Signals, Writer},
+};
 
 /// Each has a transactional id of its own.
 pub(super) const HOSTS: u32 = 2;
@@ -59,12 +63,18 @@ impl Fleet {
         let config = plan.config(&self.cluster, producer, rng);
         self.journal.print(|| format!("producer {producer} on host {host} has {config:?}"));
         let journal = self.journal.clone();
-        let writer = Writer { producer, plan, journal, signals: Arc::clone(&signals), rng: rng.fork() };
+        let writer =
+            Writer { producer, plan, journal, signals: Arc::clone(&signals), rng: rng.fork() };
         let task = match plan.kind {
             Kind::Idempotent => tokio::spawn(writer.write_records(config)),
             Kind::Transactional => tokio::spawn(writer.write_transactions(config, host)),
         };
-        self.lives.push(Life { host, link: self.cluster.link(producer.to_string()), signals, task });
+        self.lives.push(Life {
+            host,
+            link: self.cluster.link(producer.to_string()),
+            signals,
+            task,
+        });
     }
 
     /// Whether some life on the host has written all that it was to after the faults.
@@ -75,7 +85,8 @@ impl Fleet {
     pub(super) async fn close(&mut self) {
         self.lives.iter().for_each(Life::close);
         for life in &mut self.lives {
-            if let Some(panic) = (&mut life.task).await.err().and_then(|e| e.try_into_panic().ok()) {
+            if let Some(panic) = (&mut life.task).await.err().and_then(|e| e.try_into_panic().ok())
+            {
                 std::panic::resume_unwind(panic);
             }
         }

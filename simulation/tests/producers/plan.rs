@@ -63,7 +63,12 @@ impl Plan {
         cluster
     }
 
-    pub(super) fn config(&self, cluster: &Cluster, producer: Producer, rng: &mut Rng) -> ProducerConfig {
+    pub(super) fn config(
+        &self,
+        cluster: &Cluster,
+        producer: Producer,
+        rng: &mut Rng,
+    ) -> ProducerConfig {
         let patience = ms(if self.rough { 1500 } else { 30_000 });
         let servers = format!("{},{}", cluster.bootstrap_servers(), cluster.load_balancer());
         ProducerConfig::new(servers)

@@ -1,6 +1,9 @@
 //! The checker is shown good histories with a fault planted in them.
 
-use ottla_simulation::{Breach, producers::{Event, History, Stored, check}};
+use ottla_simulation::{
+    Breach,
+    producers::{Event, History, Stored, check},
+};
 
 use super::simulate;
 
@@ -21,13 +24,17 @@ fn neighbours(history: &History) -> Option<(usize, usize)> {
     let writer = |stored: &Stored| {
         events().find(|event| matches!(event, Event::Written { id, .. } if *id == stored.id))?;
         events().find_map(|event| match event {
-            Event::Sent { producer, id, .. } if *id == stored.id && stored.visible => Some(*producer),
+            Event::Sent { producer, id, .. } if *id == stored.id && stored.visible => {
+                Some(*producer)
+            }
             _ => None,
         })
     };
     history.logs.iter().enumerate().find_map(|(partition, log)| {
         let are_sure = |pair: &[Stored]| match history.inputs.as_deref() {
-            Some(inputs) => inputs.iter().any(|it| pair.iter().all(|s| s.visible && it.contains(&s.id))),
+            Some(inputs) => {
+                inputs.iter().any(|it| pair.iter().all(|s| s.visible && it.contains(&s.id)))
+            }
             None => writer(&pair[0]).is_some() && writer(&pair[0]) == writer(&pair[1]),
         };
         Some((partition, log.windows(2).position(are_sure)?))
@@ -75,10 +82,11 @@ fn the_checker_sees_a_reordering() {
 #[test]
 fn the_checker_sees_a_failure_that_a_flush_has_kept_quiet() {
     is_found(Breach::Lost, |history| {
-        let (at, id) = history.events.iter().enumerate().find_map(|(at, (_, event))| match event {
-            Event::Unawaited { id } => Some((at, *id)),
-            _ => None,
-        })?;
+        let (at, id) =
+            history.events.iter().enumerate().find_map(|(at, (_, event))| match event {
+                Event::Unawaited { id } => Some((at, *id)),
+                _ => None,
+            })?;
         let (now, Event::Sent { producer, .. }) = history.events[at - 1] else { return None };
         history.events.insert(at + 1, (now, Event::Flushed { producer, ok: true }));
         history.logs.iter_mut().for_each(|log| log.retain(|stored| stored.id != id));
@@ -101,11 +109,16 @@ fn the_checker_sees_a_commit_that_was_called_aborted() {
 fn the_checker_sees_a_zombie_commit() {
     is_found(Breach::TwoOwners, |history| {
         let events = &mut history.events;
-        let last = events.iter().rposition(|it| matches!(it.1, Event::Ended { committed: true, .. }))?;
-        let began = events[..last].iter().rposition(|it| matches!(it.1, Event::Committing { .. }))?;
+        let last =
+            events.iter().rposition(|it| matches!(it.1, Event::Ended { committed: true, .. }))?;
+        let began =
+            events[..last].iter().rposition(|it| matches!(it.1, Event::Committing { .. }))?;
         for transactional_id in 0..super::fleet::HOSTS {
             let now = events[began].0 + std::time::Duration::from_nanos(1);
-            events.insert(began, (now, Event::TookOver { producer: 999, transactional_id, asked: now }));
+            events.insert(
+                began,
+                (now, Event::TookOver { producer: 999, transactional_id, asked: now }),
+            );
         }
         Some(())
     });

@@ -7,7 +7,12 @@ use ottla_simulation::producers::{Event, History, Stored};
 use ottla_testkit::{Cluster, Partition, protocol::messages::*};
 use tokio::time::sleep;
 
-use super::{faults::{World, repertoire}, fleet::{Fleet, HOSTS}, journal::Journal, plan::{OUTPUT, Plan}};
+use super::{
+    faults::{World, repertoire},
+    fleet::{Fleet, HOSTS},
+    journal::Journal,
+    plan::{OUTPUT, Plan},
+};
 use crate::{
     clock::{Clock, paused},
     dice::{Dice, ms},
@@ -30,7 +35,8 @@ pub(super) fn simulate(seed: u64, trace: bool) -> History {
         if trace {
             print_all_replies(&cluster, &journal);
         }
-        let (fleet, outages) = (Fleet::new(&cluster, &journal, plan), Outages::new(&cluster, &journal));
+        let (fleet, outages) =
+            (Fleet::new(&cluster, &journal, plan), Outages::new(&cluster, &journal));
         let mut world = World { cluster, journal: journal.clone(), plan, fleet, outages, rng };
         journal.write(Event::Note(traffic.during(play(&mut world)).await));
         let logs = world.cluster.partitions(OUTPUT).iter().map(read).collect();
@@ -50,7 +56,8 @@ fn read(partition: &Partition) -> Vec<Stored> {
     let visible = partition.records();
     let is_visible = |offset| visible.binary_search_by_key(&offset, |(at, _)| *at).is_ok();
     let all = partition.all_records().into_iter();
-    all.map(|(offset, it)| Stored { offset, id: id_of(it.value()), visible: is_visible(offset) }).collect()
+    all.map(|(offset, it)| Stored { offset, id: id_of(it.value()), visible: is_visible(offset) })
+        .collect()
 }
 
 async fn play(world: &mut World) {

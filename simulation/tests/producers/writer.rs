@@ -1,14 +1,25 @@
 //! One application around one producer. Once the run is calm, it writes to every partition and ends.
 
-use std::sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use fastrand::Rng;
-use ottla_producer::{Delivery, Error, Message, Producer, ProducerConfig, Stats, Transaction, TransactionalProducer};
+use ottla_producer::{
+    Delivery, Error, Message, Producer, ProducerConfig, Stats, Transaction, TransactionalProducer,
+};
 use ottla_simulation::producers::{self, Event, Id};
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{journal::Journal, plan::{LARGEST_VALUE, OUTPUT, Plan, transactional_id}};
-use crate::{dice::{Dice, ms}, patience::Patience};
+use super::{
+    journal::Journal,
+    plan::{LARGEST_VALUE, OUTPUT, Plan, transactional_id},
+};
+use crate::{
+    dice::{Dice, ms},
+    patience::Patience,
+};
 
 /// What the run and one life of a producer tell each other.
 #[derive(Default)]
@@ -71,9 +82,17 @@ impl Writer {
 
     pub(super) async fn write_transactions(self, config: ProducerConfig, host: u32) {
         let asked = self.journal.now();
-        let config = config.transactional_id(transactional_id(host)).transaction_timeout(self.plan.transaction_timeout());
-        let Some(producer) = self.report(TransactionalProducer::connect(config).await) else { return };
-        self.journal.write(Event::TookOver { producer: self.producer, transactional_id: host, asked });
+        let config = config
+            .transactional_id(transactional_id(host))
+            .transaction_timeout(self.plan.transaction_timeout());
+        let Some(producer) = self.report(TransactionalProducer::connect(config).await) else {
+            return;
+        };
+        self.journal.write(Event::TookOver {
+            producer: self.producer,
+            transactional_id: host,
+            asked,
+        });
         let mut session = Session { writer: self, deliveries: JoinSet::new(), most_buffered: 0 };
         while session.writer.goes_on() {
             let was_calm = session.writer.journal.is_calm();
@@ -94,10 +113,14 @@ fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
     let may_be_fenced = signals.may_be_fenced.load(Relaxed);
     match error {
         Error::BufferFull | Error::Aborted { cause: None } => true,
-        Error::Aborted { cause: Some(cause) } | Error::Undelivered { cause, .. } => foresees(cause, plan, signals),
+        Error::Aborted { cause: Some(cause) } | Error::Undelivered { cause, .. } => {
+            foresees(cause, plan, signals)
+        }
         Error::InDoubt { cause } => foresees(cause, plan, signals),
         // A transaction that has timed out may be told as a fencing.
-        Error::Fenced { .. } | Error::Coordinator { .. } | Error::Partition { .. } => plan.rough || may_be_fenced,
+        Error::Fenced { .. } | Error::Coordinator { .. } | Error::Partition { .. } => {
+            plan.rough || may_be_fenced
+        }
         Error::Connection { .. }
         | Error::Expired { .. }
         | Error::Protocol { .. }
@@ -180,11 +203,16 @@ impl Session {
 
     fn watch(&mut self, id: Id, delivery: Delivery) {
         let Writer { producer, plan, journal, signals, .. } = &self.writer;
-        let (producer, plan, journal, signals) = (*producer, *plan, journal.clone(), Arc::clone(signals));
+        let (producer, plan, journal, signals) =
+            (*producer, *plan, journal.clone(), Arc::clone(signals));
         self.deliveries.spawn(async move {
             let outcome = delivery.await;
             match &outcome {
-                Ok(at) => journal.write(Event::Written { id, partition: at.partition(), offset: at.offset() }),
+                Ok(at) => journal.write(Event::Written {
+                    id,
+                    partition: at.partition(),
+                    offset: at.offset(),
+                }),
                 Err(error) => {
                     let foreseen = foresees(error, plan, &signals);
                     journal.write(Event::Failed { producer, error: error.to_string(), foreseen });
@@ -210,7 +238,9 @@ impl Session {
 
     /// Gives whether the transaction took every record and is known to be committed.
     async fn transact(&mut self, producer: &TransactionalProducer) -> Result<bool, Error> {
-        let Some(open) = self.patience().with(producer.begin()).await.transpose()? else { return Ok(false) };
+        let Some(open) = self.patience().with(producer.begin()).await.transpose()? else {
+            return Ok(false);
+        };
         let transaction = self.writer.journal.number();
         let all_taken = self.burst(&Target::Transaction(&open, transaction)).await;
         if self.misbehaves(3) {
@@ -223,7 +253,9 @@ impl Session {
         if self.misbehaves(6) {
             return self.patience().with(open.abort()).await.transpose().map(|_| false);
         }
-        self.writer.journal.write(Event::Committing { producer: self.writer.producer, transaction });
+        self.writer
+            .journal
+            .write(Event::Committing { producer: self.writer.producer, transaction });
         let Some(outcome) = self.patience().with(open.commit()).await else { return Ok(false) };
         if !outcome.as_ref().is_err_and(Error::is_in_doubt) {
             self.writer.journal.write(Event::Ended { transaction, committed: outcome.is_ok() });
@@ -240,7 +272,11 @@ impl Session {
     /// The producer is closed, so every delivery must have its outcome.
     async fn end(self, stats: &Stats) {
         let Writer { producer, plan, journal, .. } = self.writer;
-        journal.write(Event::Buffered { producer, bytes: self.most_buffered, bound: plan.buffer_memory });
+        journal.write(Event::Buffered {
+            producer,
+            bytes: self.most_buffered,
+            bound: plan.buffer_memory,
+        });
         self.deliveries.join_all().await;
         let what = format!("pending records of producer {producer}");
         journal.write(Event::Leftover { what, count: stats.pending_records as usize });

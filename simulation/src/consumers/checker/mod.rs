@@ -62,7 +62,7 @@ impl Chronicle {
     }
 
     fn unassign(&mut self, member: Member, acks_count: bool, now: Duration) -> Verdict {
-        self.owners.unassign(member, now)?;
+        self.owners.unassign(member, acks_count, now)?;
         self.story().unassign(member, acks_count, now)
     }
 
@@ -155,7 +155,7 @@ impl<'a> Checker<'a> {
         let Some((log, topic, fate)) = found else {
             return broken(Breach::Invented, "no such record was written there");
         };
-        chronicle.owners.of(member)?.deliver(log, order.is_some(), now)?;
+        chronicle.owners.deliver(member, log, order, now)?;
         let reader = self.reader(member, topic);
         let delivery = self.partition(partition)?.stories[log].deliver(reader, fate, order, now)?;
         self.tickets.insert((member, ticket), Ticket { partition, log, delivery });
@@ -190,6 +190,9 @@ impl<'a> Checker<'a> {
             }
             Event::Started { member, partition, offset, id, ticket, order } => {
                 self.deliver((member, ticket), partition, (offset, id), Some(order), now)?;
+            }
+            Event::CaughtUp { member, partition } => {
+                self.story(partition)?.catch_up(member, now)?
             }
             Event::Cancelled { member } => _ = self.cancelled_handlers.insert(member),
             Event::Finished { member, ticket } => {

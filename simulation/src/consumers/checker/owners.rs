@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use crate::{
-    consumers::Member,
+    consumers::{Member, Order},
     verdict::{Breach, Verdict, Violation, broken},
 };
 
@@ -23,18 +23,6 @@ impl Ownership {
     pub(super) fn has_read(&self, log: usize) -> bool {
         self.log == log && self.last_delivery.is_some()
     }
-
-    pub(super) fn deliver(&mut self, log: usize, to_handler: bool, now: Duration) -> Verdict {
-        if self.paused && !to_handler {
-            return broken(Breach::Unowned, "the partition is paused");
-        }
-        // A handler may get to a record of the old topic that has waited for its key.
-        if log < self.log && !to_handler {
-            return broken(Breach::OutOfOrder, "the member has moved on to a later topic");
-        }
-        (self.log, self.last_delivery) = (log.max(self.log), Some(now));
-        Ok(())
-    }
 }
 
 #[derive(Default)]
@@ -42,6 +30,8 @@ pub(super) struct Owners {
     all: Vec<Ownership>,
     /// The index of each present owner's ownership.
     present: BTreeMap<Member, usize>,
+    /// Likewise for those whose last ownership was revoked, and not lost.
+    revoked: BTreeMap<Member, usize>,
 }
 
 impl Owners {
@@ -70,17 +60,41 @@ impl Owners {
         if self.present.insert(member, self.all.len()).is_some() {
             return broken(Breach::Notices, "the last assignment got no notice");
         }
+        self.revoked.remove(&member);
         let (ended, last_delivery, paused) = Default::default();
         self.all.push(Ownership { member, by_hand, began, ended, last_delivery, paused, log });
         Ok(())
     }
 
-    pub(super) fn unassign(&mut self, member: Member, now: Duration) -> Verdict {
+    pub(super) fn unassign(&mut self, member: Member, drains: bool, now: Duration) -> Verdict {
         self.abandon(member, now);
-        match self.present.remove(&member) {
-            Some(_) => Ok(()),
-            None => broken(Breach::Notices, "no assignment is owed this notice"),
+        let Some(index) = self.present.remove(&member) else {
+            return broken(Breach::Notices, "no assignment is owed this notice");
+        };
+        self.revoked.extend(drains.then_some((member, index)));
+        Ok(())
+    }
+
+    /// `order` is a processor's. A batch that is written after the drain shows as an overlap.
+    pub(super) fn deliver(
+        &mut self,
+        member: Member,
+        log: usize,
+        order: Option<Order>,
+        now: Duration,
+    ) -> Verdict {
+        let ownership = match (self.revoked.get(&member), order) {
+            (Some(&index), Some(Order::Batched { .. })) => &mut self.all[index],
+            _ => self.of(member)?,
+        };
+        if ownership.paused && ownership.ended.is_none() {
+            return broken(Breach::Unowned, "the partition is paused");
         }
+        if log < ownership.log {
+            return broken(Breach::OutOfOrder, "the member has moved on to a later topic");
+        }
+        (ownership.log, ownership.last_delivery) = (log, Some(now));
+        Ok(())
     }
 
     /// The member does nothing more for the partition, though a notice may still come.

@@ -36,6 +36,10 @@ impl Start {
         self.created = Some(step);
     }
 
+    pub(super) fn first_end(&self) -> i64 {
+        self.first_end
+    }
+
     /// Whether `reader` may start at the end.
     pub(super) fn may_be_late(&self, reader: Reader) -> bool {
         match self.reset {

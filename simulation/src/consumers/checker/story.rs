@@ -264,11 +264,27 @@ impl Story {
         let is_due = |fate: &Fate| match order {
             // A seek brings back even what others have finished.
             None if stretch.sought.and(stretch.next).is_some() => fate.is_there(now),
-            None | Some(Order::ByPartition) => fate.is_owed(now),
+            None | Some(Order::ByPartition | Order::Batched { follows: false }) => {
+                fate.is_owed(now)
+            }
+            Some(Order::Batched { follows: true }) => {
+                fate.is_owed(now) && !stretch.holds(fate, &self.fates)
+            }
             Some(Order::ByKey) => fate.record.key == record.key && fate.is_owed(now),
             Some(Order::Unordered) => false,
         };
         self.fates.last(from..record.offset, Some(record.epoch), is_due)
+    }
+
+    /// Whoever has caught up has been given at least what the log held before the run.
+    pub(super) fn catch_up(&mut self, member: Member, now: Duration) -> Verdict {
+        let stretch = &self.stretches[self.latest[&member]];
+        let unread =
+            stretch.next.unwrap_or_else(|| self.fates.settled(now))..self.start.first_end();
+        match self.fates.last(unread, None, |fate| fate.is_owed(now) && !stretch.by_reset) {
+            Some(record) => broken(Breach::Skipped, format!("{record:?} is yet to come")),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn finish(&mut self, Delivery { stretch, fate }: Delivery, now: Duration) {

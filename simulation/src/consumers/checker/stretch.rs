@@ -38,6 +38,11 @@ impl Stretch {
         self.commits.first().copied().filter(|_| !self.may_restart).unwrap_or(0)
     }
 
+    /// Whether it has been given a record, and has not finished it.
+    pub(super) fn holds(&self, fate: &Fate, fates: &Fates) -> bool {
+        self.unfinished.iter().any(|&index| fates[index].record.id == fate.record.id)
+    }
+
     pub(super) fn finish(&mut self, index: usize, fates: &mut Fates, now: Duration) {
         if self.ended.is_none() {
             self.unfinished.remove(&index);

@@ -8,7 +8,7 @@ use ottla_consumer::{
 use ottla_simulation::consumers::{Event, Order};
 use tokio::time::{Duration, sleep};
 
-use super::{Commits, Persona, persona::PLANNED_FAILURE};
+use super::{Commits, Persona, habits::Form, persona::PLANNED_FAILURE};
 use crate::{
     consumers::{journal::number, plan::DRAIN},
     dice::Dice,
@@ -67,8 +67,11 @@ impl Listener {
     fn hand_over(&self, consumer: &ConsumerHandle, partitions: &Partitions, grace: Duration) {
         let gaps = self.persona.habits.hands_over_gaps;
         // The history does not show the records that a processor's handlers have overtaken.
-        let is_known =
-            gaps || self.persona.habits.processor.is_none_or(|o| o == Order::ByPartition);
+        let is_known = gaps
+            || !matches!(
+                self.persona.habits.form,
+                Form::Processor(Order::ByKey | Order::Unordered)
+            );
         if is_known && !self.persona.rough && !consumer.assignment_lost() {
             let event = |member, partition| Event::HandedOver { member, partition, grace, gaps };
             self.write(partitions, event);

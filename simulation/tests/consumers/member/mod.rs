@@ -1,7 +1,9 @@
 //! One application around one consumer: what it can be told, and how it starts.
 
 mod callback;
+mod engine;
 mod habits;
+mod partition_tasks;
 mod persona;
 mod poll_loop;
 mod processor;
@@ -15,7 +17,10 @@ use fastrand::Rng;
 use ottla_consumer::{Consumer, ConsumerConfig, ConsumerHandle, Error, TopicPartition};
 use tokio::sync::mpsc;
 
-use self::callback::{Callback, Listener};
+use self::{
+    callback::{Callback, Listener},
+    habits::Form,
+};
 pub(crate) use self::{
     habits::{Commits, Habits},
     persona::Persona,
@@ -52,8 +57,8 @@ impl Subscription {
     }
 }
 
-/// What the run tells an application to do. It cancels whatever poll is waiting. One that runs a
-/// processor has given its consumer away, and heeds only `Exit`.
+/// What the run tells an application to do. It cancels whatever poll is waiting. One that has
+/// given its consumer away heeds only `Exit`, and `Freeze` by pausing its processor.
 #[derive(Clone, Debug)]
 pub(crate) enum Command {
     /// Does not poll for this long.
@@ -92,8 +97,10 @@ pub(crate) async fn live(
     };
     handle.get_or_init(|| consumer.handle());
     persona.report(subscription.listen(&consumer, &persona, &mut rng));
-    match persona.habits.processor {
-        Some(order) => processor::run(persona, consumer, order, rng, commands).await,
-        None => poll_loop::run(persona, consumer, subscription, rng, commands).await,
+    match persona.habits.form {
+        Form::Processor(order) => processor::run(persona, consumer, order, rng, commands).await,
+        Form::BatchProcessor => processor::run_batches(persona, consumer, rng, commands).await,
+        Form::PartitionTasks => partition_tasks::run(persona, consumer, rng, commands).await,
+        Form::OwnLoop => poll_loop::run(persona, consumer, subscription, rng, commands).await,
     }
 }

@@ -1,5 +1,6 @@
 //! What any task of an application writes down in its name, and which errors it may meet.
 
+use std::io;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -8,11 +9,9 @@ use std::sync::{
 use ottla_consumer::{CommitFailure, ConsumerHandle, Error, ErrorCode, Record, TopicPartition};
 use ottla_simulation::consumers::{Event, Member, Order};
 
-use super::Habits;
+use super::{Habits, processor::HANDLER_TIMEOUT};
+use crate::consumers::journal::{Journal, number};
 use crate::records::id_of;
-use crate::consumers::{
-    journal::{Journal, number},
-};
 
 /// The cause of every failure that an application's own code is planned to have.
 pub(super) const PLANNED_FAILURE: &str = "a planned failure";
@@ -51,16 +50,19 @@ impl Persona {
     pub(super) fn foresees(&self, error: &Error) -> bool {
         let topic_was_missing = self.journal.topic_was_missing();
         match error {
-            Error::Callback { cause, .. } | Error::Handler { cause, .. } => {
-                cause.to_string() == PLANNED_FAILURE
+            Error::Handler { cause, .. } if cause.downcast_ref::<io::Error>().is_some() => {
+                self.habits.work as u128 > HANDLER_TIMEOUT.as_millis() || self.rough
             }
+            Error::Callback { cause, .. }
+            | Error::Handler { cause, .. }
+            | Error::PartitionTask { cause, .. } => cause.to_string() == PLANNED_FAILURE,
             Error::AckDropped { .. } => self.habits.drops_acks,
             // In a rough run, the process may have stood still with the record in hand.
             Error::Stalled { .. } => {
                 self.rough
                     || self.habits.drops_acks
                     || self.habits.work > 1000
-                    || self.habits.processor.is_some()
+                    || self.habits.handlers_fail.is_some()
             }
             Error::Fenced { .. } => self.may_be_fenced,
             Error::Commit { failures, .. } => {

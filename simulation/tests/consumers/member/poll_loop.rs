@@ -8,13 +8,11 @@ use ottla_consumer::{Ack, Consumer, Error, Record, TopicPartition};
 use ottla_simulation::consumers::Event;
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{
-    Command, Commands, Commits, Exit, Persona, Subscription, habits::Intake
-};
+use super::{Command, Commands, Commits, Exit, Persona, Subscription, habits::Intake};
 use crate::{
     consumers::journal::number,
-    patience::Patience,
     dice::{Dice, ms},
+    patience::Patience,
 };
 
 struct Application {

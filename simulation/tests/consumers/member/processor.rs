@@ -1,70 +1,130 @@
-//! An application that gives its consumer to a `Processor`, with handlers that are slow and fail.
+//! Applications that give their consumer to a processor, with handlers that are slow and fail.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use fastrand::Rng;
-use ottla_consumer::{Attempt, BoxError, Consumer, Error, ErrorCode, OwnedRecord, Processor};
-use ottla_simulation::consumers::{Event, Order};
-use tokio::time::sleep;
+use ottla_consumer::{
+    Attempt, BatchProcessor, BoxError, Consumer, OwnedRecord, Processor, Record, Records,
+};
+use ottla_simulation::consumers::Order;
 
-use super::{Command, Commands, Persona, persona::PLANNED_FAILURE};
+use super::{Commands, Persona, engine, persona::PLANNED_FAILURE};
 use crate::{
-    records::id_of,
     dice::{Dice, ms},
+    records::id_of,
 };
 
-/// Writes down that a handler was cancelled, unless it is told that the handler has returned.
-struct Running(Option<Persona>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(Persona { member, journal, .. }) = self.0.take() {
-            journal.write(Event::Cancelled { member });
-        }
-    }
-}
+pub(super) const HANDLER_TIMEOUT: Duration = ms(600);
 
 struct Handler {
     persona: Persona,
-    order: Order,
-    /// One attempt in this many fails, if any.
-    failures: Option<u32>,
+    timeout: Option<Duration>,
+    is_paused: AtomicBool,
     rng: Mutex<Rng>,
-    /// The ticket of the last attempt that failed, by the id of its record.
-    failed: Mutex<BTreeMap<u64, u64>>,
+    /// The ticket of each record's last attempt, by its id.
+    attempts: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl Handler {
+    fn new(persona: &Persona, rng: &mut Rng) -> Arc<Self> {
+        Arc::new(Self {
+            persona: persona.clone(),
+            timeout: rng.one_in(4).then_some(HANDLER_TIMEOUT),
+            is_paused: AtomicBool::new(false),
+            rng: Mutex::new(rng.fork()),
+            attempts: Mutex::default(),
+        })
+    }
+
+    fn start(&self, record: Record<'_>, order: Order) -> u64 {
+        assert!(!self.is_paused.load(Relaxed), "a handler starts while its processor is paused");
+        let ticket = self.persona.receive(record, Some(order));
+        self.attempts.lock().unwrap().insert(id_of(record.value()), ticket);
+        ticket
+    }
+
+    async fn finish(&self, tickets: Vec<u64>, attempt: Attempt) -> Result<(), BoxError> {
+        let mut rng = self.rng.lock().unwrap().fork();
+        if !engine::work(&self.persona, self.timeout, &mut rng).await
+            || (attempt.is_revoked() && rng.one_in(3))
+        {
+            return Err(PLANNED_FAILURE.into());
+        }
+        tickets.into_iter().for_each(|ticket| self.persona.finish(ticket));
+        Ok(())
+    }
+
     async fn handle(
         self: Arc<Self>,
         record: OwnedRecord,
         attempt: Attempt,
+        order: Order,
     ) -> Result<(), BoxError> {
-        let (persona, mut rng) = (&self.persona, self.rng.lock().unwrap().fork());
-        let ticket = persona.receive(record.as_record(), Some(self.order));
-        let time = rng.time(if persona.journal.is_calm() { 5 } else { persona.habits.work });
-        if !time.is_zero() {
-            let mut running = Running(Some(persona.clone()));
-            sleep(time).await;
-            running.0 = None;
-        }
-        let fails = self.failures.is_some_and(|n| !persona.journal.is_calm() && rng.one_in(n));
-        if fails || (attempt.is_revoked() && rng.one_in(3)) {
-            self.failed.lock().unwrap().insert(id_of(record.value()), ticket);
-            return Err(PLANNED_FAILURE.into());
-        }
-        persona.finish(ticket);
-        Ok(())
+        self.finish(vec![self.start(record.as_record(), order)], attempt).await
+    }
+
+    async fn handle_batch(
+        self: Arc<Self>,
+        batch: Records,
+        attempt: Attempt,
+    ) -> Result<(), BoxError> {
+        let mut seen = Vec::new();
+        let tickets = Vec::from_iter(batch.iter().map(|record| {
+            let follows = seen.contains(&record.topic_partition());
+            seen.push(record.topic_partition());
+            self.start(record, Order::Batched { follows })
+        }));
+        self.finish(tickets, attempt).await
     }
 
     async fn set_aside(self: Arc<Self>, record: OwnedRecord) -> Result<(), BoxError> {
-        let ticket = self.failed.lock().unwrap().remove(&id_of(record.value()));
-        self.persona.finish(ticket.expect("only a record that has failed is set aside"));
+        if !self.persona.journal.is_calm() && self.rng.lock().unwrap().one_in(8) {
+            return Err(PLANNED_FAILURE.into());
+        }
+        let ticket = self.attempts.lock().unwrap().remove(&id_of(record.value()));
+        self.persona.finish(ticket.expect("only a record that was tried is set aside"));
         Ok(())
     }
+}
+
+/// Chooses the options that both kinds of processor have, and runs it.
+macro_rules! run {
+    ($processor:expr, $handler:expr, $consumer:expr, $rng:expr, $commands:expr) => {{
+        let (handler, rng): (Arc<Handler>, &mut Rng) = ($handler, $rng);
+        let mut processor = $processor
+            .concurrency(rng.pick(&[1, 2, 16]))
+            .retries(rng.pick(&[0, 2, u32::MAX]))
+            .retry_backoff(ms(20), ms(200))
+            .on_failure_retries(rng.pick(&[0, 5]))
+            .brake(rng.pick(&[None, Some(ms(1000)), Some(ms(300_000))]));
+        if let Some(timeout) = handler.timeout {
+            processor = processor.timeout(timeout);
+        }
+        if rng.one_in(6) {
+            processor = processor.rate_limit(20, ms(100));
+        }
+        if !rng.one_in(4) {
+            let hook = Arc::clone(&handler);
+            processor = processor.on_failure(move |record, _| hook.clone().set_aside(record));
+        }
+        if rng.bool() {
+            let persona = handler.persona.clone();
+            processor = processor.on_error(move |error| {
+                persona.report::<()>(Err(error));
+                Ok(())
+            });
+        }
+        let pause = Some((processor.handle(), &handler.is_paused));
+        let shutdown = engine::shutdown(&handler.persona, $commands, pause);
+        engine::conclude(&handler.persona, processor.run($consumer, shutdown).await);
+    }};
 }
 
 pub(super) async fn run(
@@ -72,63 +132,30 @@ pub(super) async fn run(
     consumer: Consumer,
     order: Order,
     mut rng: Rng,
-    mut commands: Commands,
+    commands: Commands,
 ) {
-    let handler = Arc::new(Handler {
-        persona: persona.clone(),
-        order,
-        failures: rng.pick(&[None, None, Some(10), Some(2)]),
-        rng: Mutex::new(rng.fork()),
-        failed: Mutex::default(),
-    });
-    let (hook, reporter) = (Arc::clone(&handler), persona.clone());
-    let mut processor =
-        Processor::new(move |record, attempt| handler.clone().handle(record, attempt))
-            .concurrency(rng.pick(&[1, 2, 16]))
-            .retries(rng.pick(&[0, 2, u32::MAX]))
-            .retry_backoff(ms(20), ms(200))
-            .order(match order {
+    let handler = Handler::new(&persona, &mut rng);
+    let own = Arc::clone(&handler);
+    let processor =
+        Processor::new(move |record, attempt| own.clone().handle(record, attempt, order)).order(
+            match order {
                 Order::ByKey => ottla_consumer::Order::ByKey,
-                Order::ByPartition => ottla_consumer::Order::ByPartition,
                 Order::Unordered => ottla_consumer::Order::Unordered,
-            });
-    if !rng.one_in(4) {
-        processor = processor.on_failure(move |record, _| hook.clone().set_aside(record));
-    }
-    if rng.bool() {
-        processor = processor.on_error(move |error| {
-            reporter.report::<()>(Err(error));
-            Ok(())
-        });
-    }
-
-    let (member, journal) = (persona.member, &persona.journal);
-    let shutdown = async {
-        while !matches!(commands.recv().await, Some(Command::Exit(_)) | None) {}
-        journal.write(Event::Closing { member });
-    };
-    match processor.run(consumer, shutdown).await {
-        Ok(()) => {
-            journal.write(Event::Closed { member });
-            journal.write(Event::ClosedOk { member });
-        }
-        Err(error) => persona.fail(&error, persona.foresees(&error) && !passes_by_itself(&error)),
-    }
+                Order::ByPartition | Order::Batched { .. } => ottla_consumer::Order::ByPartition,
+            },
+        );
+    run!(processor, handler, consumer, &mut rng, commands);
 }
 
-/// Whether an error is one that must not stop a processor.
-fn passes_by_itself(error: &Error) -> bool {
-    match error {
-        Error::Connection { .. }
-        | Error::PollIntervalExceeded { .. }
-        | Error::RebalanceStalled { .. }
-        | Error::Stalled { .. } => true,
-        Error::Group { code, .. } | Error::Partition { code, .. } | Error::Topic { code, .. } => {
-            !matches!(
-                *code,
-                ErrorCode::GROUP_AUTHORIZATION_FAILED | ErrorCode::TOPIC_AUTHORIZATION_FAILED
-            )
-        }
-        _ => false,
-    }
+/// The bounds on unfinished work limit the size of a batch.
+pub(super) async fn run_batches(
+    persona: Persona,
+    consumer: Consumer,
+    mut rng: Rng,
+    commands: Commands,
+) {
+    let handler = Handler::new(&persona, &mut rng);
+    let processor = BatchProcessor::with_state(Arc::clone(&handler), Handler::handle_batch)
+        .max_wait(ms(rng.pick(&[0, 50, 600])));
+    run!(processor, handler, consumer, &mut rng, commands);
 }
