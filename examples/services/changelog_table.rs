@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
-use ottla_consumer::{BoxError, ConsumerHandle, GroupState, PartitionBatch, PartitionStream};
+use ottla_consumer::{BoxError, ConsumerHandle, PartitionBatch, PartitionStream};
 use tiny_http::{Response, Server};
 
 /// Serves a compacted topic as a table until Ctrl-C or SIGTERM.
@@ -93,7 +93,10 @@ impl App {
         let probe = |failure: Option<String>| failure.map_or((200, vec![]), |it| (503, it.into()));
         match path.splitn(4, '/').collect::<Vec<_>>()[..] {
             ["", "tables", partition, key] => self.look_up(partition, key),
-            ["", "live"] => probe(None),
+            ["", "live"] => {
+                let health = self.consumer.health();
+                probe((!health.is_live()).then(|| health.to_string()))
+            }
             ["", "ready"] => probe(self.why_not_ready()),
             ["", "metrics"] => (200, self.metrics().into()),
             _ => (404, vec![]),
@@ -109,8 +112,9 @@ impl App {
     }
 
     fn why_not_ready(&self) -> Option<String> {
-        if self.consumer.stats().group_state != GroupState::Stable {
-            return Some("rebalancing".into());
+        let health = self.consumer.health();
+        if !health.is_ready() {
+            return Some(health.to_string());
         }
         let (mut rebuilding, tables) = (self.consumer.assignment(), self.tables.read().unwrap());
         rebuilding.retain(|partition| !tables.contains_key(&partition.partition()));

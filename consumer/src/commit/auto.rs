@@ -108,7 +108,8 @@ impl AutoCommit {
         };
         let select = |name: &TopicPartition| {
             let partition = table.get(name)?;
-            let mut commit = builder.build(name, partition)?;
+            let mut commit =
+                builder.build(name, partition).or_else(|| builder.beginning(partition))?;
             let Some(stored) = partition.stored().offset().filter(|stored| commit.repeats(stored))
             else {
                 return Some((name.clone(), commit, true));

@@ -10,7 +10,7 @@ use crate::{
     CommitOffset,
     config::Settings,
     error::{CommitFailure, Error, Faults},
-    partitions::{Partition, PartitionTable},
+    partitions::{Partition, PartitionTable, Reset, Start},
     position::check_offset,
 };
 
@@ -51,6 +51,19 @@ impl CommitBuilder<'_> {
         let build =
             |name: &TopicPartition| Some((name.clone(), self.build(name, self.table.get(name)?)?));
         names.iter().filter_map(build).collect()
+    }
+
+    /// The commit for a partition that is to be read from its beginning and has no position yet,
+    /// where a successor would start at the end.
+    pub(super) fn beginning(&self, partition: &Partition) -> Option<Commit> {
+        let (Start::Recreated(reset) | Start::Uncommitted(reset)) = partition.start()? else {
+            return None;
+        };
+        (reset == Reset::Earliest && self.settings.auto_offset_reset.is_none()).then(|| Commit {
+            offset: CommitOffset::new(0),
+            topic_id: partition.topic_id(),
+            metadata_is_optional: false,
+        })
     }
 
     /// The commit that says how much of a partition is done. `None` while it has no position.

@@ -47,6 +47,10 @@ impl Releases {
         self.closing = Some(now + self.settings.close_drain());
     }
 
+    pub(crate) fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
     /// The end of a drain that begins now. The group waits one poll interval for a member, of which a
     /// drain gets at most half, and the commit after it a quarter.
     pub(crate) fn drain_deadline(&self, now: Instant) -> Instant {

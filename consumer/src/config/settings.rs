@@ -108,7 +108,7 @@ ottla_client::config! {
     "decode.tasks" => decode_tasks(usize): usize = 0;
     /// whether patterns pass over Kafka's internal topics. Default on.
     "exclude.internal.topics" => exclude_internal_topics(bool): bool = true;
-    /// the deadline of `close`. Default 45 s.
+    /// the deadline of `close`. Default 45 s, or 15 s more than a long drain.
     "close.timeout.ms" => close_timeout(Duration): Duration = ms(45_000);
 }
 

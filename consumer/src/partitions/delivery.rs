@@ -63,6 +63,7 @@ pub(crate) struct PollBatch {
 }
 
 /// What to do with the partition at the front of the queue.
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and a box would allocate")]
 enum Next {
     Stay,
     Rotate,

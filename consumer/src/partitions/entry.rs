@@ -267,6 +267,7 @@ impl Entry<'_> {
         (self.partition.stored, self.partition.log_end) = (Stored::default(), None);
         self.books.offset_resets += 1;
         self.start_from(start);
+        self.set_ownership(self.ownership.recommitting());
     }
 
     pub(crate) fn suspect_topic(&mut self, is_suspect: bool) {

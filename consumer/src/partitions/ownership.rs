@@ -16,7 +16,8 @@ pub(crate) enum Stage {
 }
 
 /// A partition goes from `Held` through `Revoked`, `Draining` and `Committing`, and is then removed.
-/// From any of those it can become `Lost` or be removed at once. It never moves back.
+/// From any of those it can become `Lost` or be removed at once. It moves back only to make
+/// its last commit again, for a topic that has turned out to be recreated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ownership {
     /// The member may keep it.
@@ -105,6 +106,11 @@ impl Ownership {
     pub(super) fn draining(self, until: Instant) -> Option<Self> {
         let Self::Revoked { drain_until, .. } = self else { return None };
         Some(Self::Draining { until: drain_until.unwrap_or(until) })
+    }
+
+    pub(super) fn recommitting(self) -> Option<Self> {
+        let Self::Committing { until } = self else { return None };
+        Some(Self::Draining { until })
     }
 
     pub(super) fn committing(self, until: Instant) -> Option<Self> {

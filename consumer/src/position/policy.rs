@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use ottla_client::metadata::{Cluster, Topic};
+use ottla_client::metadata::{Cluster, Topic, TopicIdentity};
 use ottla_protocol::{ErrorCode, TopicPartition};
 use tokio::time::Instant;
 
@@ -25,11 +25,14 @@ pub(crate) struct ResetPolicy {
     topics: BTreeMap<Arc<str>, FirstSight>,
     /// When the last listing of all topics was asked for, under the present subscription.
     last_listing: Option<Instant>,
+    /// Starts that were chosen here and may not be committed yet. If the partition goes and comes
+    /// back without a commit, choosing again would pass over what was written meanwhile.
+    chosen: BTreeMap<TopicPartition, (TopicIdentity, i64)>,
 }
 
 impl ResetPolicy {
     pub(crate) fn new(configured: Option<OffsetReset>) -> Self {
-        Self { configured, topics: BTreeMap::new(), last_listing: None }
+        Self { configured, topics: BTreeMap::new(), last_listing: None, chosen: BTreeMap::new() }
     }
 
     /// What `auto.offset.reset` asks for: `unset` if it was never set, and `None` if it is `none`.
@@ -50,6 +53,12 @@ impl ResetPolicy {
 
     /// Where a partition starts that has no commit.
     pub(super) fn without_commit(&self, name: &TopicPartition, cluster: &Cluster) -> Option<Reset> {
+        if let Some(((earlier, offset), topic)) =
+            self.chosen.get(name).zip(cluster.topic(name.topic()))
+            && !topic.identity().replaces(*earlier)
+        {
+            return Some(Reset::Nearest(*offset));
+        }
         let index = usize::try_from(name.partition()).unwrap_or_default();
         self.or(match self.topics.get(name.topic()) {
             _ if cluster.topic(name.topic()).is_some_and(Topic::was_recreated) => Reset::Earliest,
@@ -59,9 +68,19 @@ impl ResetPolicy {
         })
     }
 
+    pub(super) fn remember_start(&mut self, name: &TopicPartition, of: TopicIdentity, offset: i64) {
+        self.chosen.insert(name.clone(), (of, offset));
+    }
+
+    /// The group is known to have a commit for the partition.
+    pub(crate) fn forget_start(&mut self, name: &TopicPartition) {
+        self.chosen.remove(name);
+    }
+
     /// The subscription has changed. Topics that it no longer covers will be seen afresh.
     pub(crate) fn resubscribed(&mut self, keep: impl Fn(&str) -> bool) {
         self.topics.retain(|name, _| keep(name));
+        self.chosen.retain(|name, _| keep(name.topic()));
         self.last_listing = None;
     }
 

@@ -49,7 +49,7 @@ pub(crate) struct Resolver<'a> {
     pub(crate) faults: &'a mut Faults,
     pub(crate) metadata: &'a mut Metadata,
     pub(crate) commits: &'a PendingCommits,
-    pub(crate) policy: &'a ResetPolicy,
+    pub(crate) policy: &'a mut ResetPolicy,
     pub(crate) settings: &'a Settings,
 }
 
@@ -155,6 +155,7 @@ impl Resolver<'_> {
         let progress = Progress::new(offset, committed.leader_epoch())
             .inheriting(metadata.and_then(|metadata| Finished::decode(metadata, base)));
         entry.stored_mut().confirm(committed);
+        self.policy.forget_start(&name);
         entry.begin(progress, Some(Check::Truncation));
         log(move || tracing::debug!(partition = %name, offset, "starting at the commit"));
     }
@@ -192,7 +193,15 @@ impl Resolver<'_> {
                 log(move || tracing::debug!(partition = %name, offset, ?reset, "position found"));
                 entry.begin(Progress::new(offset, None), None);
                 match start {
-                    Some(Start::Uncommitted(_)) => !self.policy.is_repeatable(),
+                    Some(Start::Uncommitted(_)) if self.policy.is_repeatable() => false,
+                    Some(Start::Uncommitted(_)) => {
+                        if let Some(topic) =
+                            entry.topic().filter(|_| self.settings.enable_auto_commit)
+                        {
+                            self.policy.remember_start(&question.name, topic, offset);
+                        }
+                        true
+                    }
                     Some(Start::Recreated(_)) => true,
                     Some(Start::Sought(_) | Start::Committed) | None => false,
                 }

@@ -332,6 +332,7 @@ impl State {
         }
         let Self { releases, auto_commit, table, commits, metadata, faults, .. } = self;
         let (over, next) = releases.advance(auto_commit, table, commits, metadata, faults, now);
+        self.note_uncommitted(&over, Uncommitted::OutOfTime, now);
         self.remove(&over, now);
         next
     }
@@ -341,15 +342,17 @@ impl State {
         if names.is_empty() {
             return;
         }
-        // In a rebalance that goes on, `poll` reports a last commit that fails.
         if !self.subscription.needs_group() {
             self.note_uncommitted(names, Uncommitted::OutOfTime, now);
         }
+        let is_committed =
+            |name: &&_| self.table.get(name).is_some_and(|it| it.stored().offset().is_some());
+        names.iter().filter(is_committed).for_each(|name| self.policy.forget_start(name));
         self.commits.void(names, &mut self.faults);
         self.table.remove(names, &mut self.faults);
     }
 
-    fn note_uncommitted(&mut self, names: &Partitions, why: Uncommitted, now: Instant) {
+    pub(crate) fn note_uncommitted(&mut self, names: &Partitions, why: Uncommitted, now: Instant) {
         self.releases.note_uncommitted(names, why, &mut self.table, &mut self.faults, now);
     }
 }

@@ -195,7 +195,10 @@ impl State {
     /// Does what is due at `now`, and says when something next will be.
     fn tick(&mut self, now: Instant) -> Option<Instant> {
         let deadlines = self.check_deadlines(now);
-        let stalled = self.member.report_stalled_rebalance(&self.settings, &mut self.faults, now);
+        // Closing has a deadline of its own, and its drain may outlast any rebalance.
+        let stalled = (!self.releases.is_closing())
+            .then(|| self.member.report_stalled_rebalance(&self.settings, &mut self.faults, now))
+            .flatten();
         let suspended = self.offer.check_suspension(now);
         let work = self.table.acks().report_stalls(&mut self.faults, now);
         let releases = self.advance_releases(now);

@@ -112,11 +112,11 @@ impl Writer {
 fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
     let may_be_fenced = signals.may_be_fenced.load(Relaxed);
     match error {
-        Error::BufferFull | Error::Aborted { cause: None } => true,
-        Error::Aborted { cause: Some(cause) } | Error::Undelivered { cause, .. } => {
+        Error::BufferFull | Error::Aborted { cause: None, .. } => true,
+        Error::Aborted { cause: Some(cause), .. } | Error::Undelivered { cause, .. } => {
             foresees(cause, plan, signals)
         }
-        Error::InDoubt { cause } => foresees(cause, plan, signals),
+        Error::InDoubt { cause, .. } => foresees(cause, plan, signals),
         // A transaction that has timed out may be told as a fencing.
         Error::Fenced { .. } | Error::Coordinator { .. } | Error::Partition { .. } => {
             plan.rough || may_be_fenced

@@ -5,6 +5,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Consumer;
 use crate::{
     ConsumerHandle,
+    commit::Uncommitted,
     error::{Cause, Error},
     rebalance::{Callbacks, next_revocation},
     state::Shared,
@@ -25,8 +26,15 @@ impl Consumer {
             state.unsubscribe(now);
         }
         let limit = shared.settings.api_timeout;
-        let outcome = timeout(limit, wind_down(&mut callbacks, &self.handle)).await;
-        outcome.unwrap_or_else(|_| Err(shared.timed_out("unsubscribe", limit, None)))?;
+        let Ok(outcome) = timeout(limit, wind_down(&mut callbacks, &self.handle)).await else {
+            {
+                let mut state = shared.lock();
+                let left = state.table.names();
+                state.note_uncommitted(&left, Uncommitted::OutOfTime, Instant::now());
+            }
+            return Err(shared.timed_out("unsubscribe", limit, uncommitted(shared)));
+        };
+        outcome?;
         uncommitted(shared).map_or(Ok(()), Err)
     }
 

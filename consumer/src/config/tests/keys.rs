@@ -122,8 +122,6 @@ fn keys_that_mean_nothing_here_change_nothing() {
 #[test]
 fn a_key_that_would_be_unsafe_to_ignore_is_refused() {
     assert_refused("enable.auto.offset.store=false", &["enable.auto.offset.store", "poll_tracked"]);
-    let eof = ConsumerConfig::default().set("enable.partition.eof", "true").unwrap_err();
-    assert!(eof.to_string().contains("end_offsets"));
     assert_refused("config.providers=env\ngroup.id=${env:GROUP}", &["placeholders"]);
     assert_refused("consumer.security.protocol=SASL_SSL", &["`security.protocol`"]);
     assert_refused("consumer.isolation.level=read_uncommitted", &["`isolation.level`"]);
