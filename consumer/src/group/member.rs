@@ -210,6 +210,11 @@ impl Member {
         self.last_poll = self.last_poll.map(|_| now);
     }
 
+    /// No poll follows a close, which has a deadline of its own.
+    pub(crate) fn end_polling(&mut self) {
+        self.last_poll = None;
+    }
+
     /// Polls from before a subscription neither start a join nor count against the interval.
     pub(crate) fn await_first_poll(&mut self) {
         if !self.is_in_group() {

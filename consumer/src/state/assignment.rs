@@ -99,7 +99,8 @@ impl State {
     /// Delivery stops, and what was delivered gets its last time to finish.
     pub(crate) fn begin_close(&mut self, now: Instant) {
         self.releases.begin_close(now);
-        self.extend_poll_interval(now);
+        self.check_deadlines(now);
+        self.member.end_polling();
         self.unsubscribe(now);
     }
 

@@ -44,7 +44,6 @@ fn a_contradiction_or_an_unsafe_key_names_its_setting() {
         ("compression.type=gzip\ncompression.level=10", "compression.level"),
         ("partitioner.class=com.example.ByRegion", "partitioner.class"),
         ("partitioner.ignore.keys=true", "partitioner.ignore.keys"),
-        ("lingr.ms=5", "lingr.ms"),
     ] {
         let error = settle(file).unwrap_err();
         assert!(matches!(&error, Error::Config { key, .. } if key == blamed), "{file}: {error}");

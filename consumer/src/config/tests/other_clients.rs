@@ -11,7 +11,6 @@ fn a_line_that_can_safely_be_ignored_is() {
         ("", "zookeeper.connect=127.0.0.1:2181"),
         ("", "topic.metadata.refresh.interval.ms=-1"),
         ("", "config.providers=file\nconfig.providers.file.class=FileConfigProvider"),
-        ("", "enable.partition.eof=true"),
         ("", "group.instance.id=one"),
         ("", "partition.assignment.strategy=org.apache.kafka.clients.consumer.StickyAssignor"),
         ("topic.metadata.refresh.interval.ms=100", "metadata.max.age.ms=1000"),

@@ -131,6 +131,8 @@ impl FlowControl {
     ) -> Result<usize, Option<Instant>> {
         let (bound, brokers, size) = (self.bound(table), self.brokers(), shares.response_bytes());
         delivery.set_memory_bound(bound);
+        // A response's envelope, and the indexes of what is decoded, come on top of what is asked for.
+        let bound = bound - bound / 64;
         let room =
             |table: &PartitionTable| bound.saturating_sub(table.prefetched_bytes()) / brokers;
         let mut recheck = None;
