@@ -46,8 +46,10 @@ fn output(cluster: &Cluster) -> ProducerConfig {
     ProducerConfig::new(cluster.bootstrap_servers()).connector(cluster.connector()).random_seed(1)
 }
 
+type Configure = fn(ConsumerConfig) -> ConsumerConfig;
+
 /// A cluster and a way to set its members up, for each protocol of groups and of transactions.
-fn setups() -> [(Cluster, fn(ConsumerConfig) -> ConsumerConfig); 3] {
+fn setups() -> [(Cluster, Configure); 3] {
     [
         (cluster(Release::V3_9), |config| config.assignor(RangeAssignor)),
         (cluster(Release::V4_4), |config| config.assignor(CooperativeStickyAssignor)),

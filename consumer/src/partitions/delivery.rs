@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     buffer::{DecodeJob, Decoded, Front},
     lease::Lease,
+    loan::{Lender, Lent, Loan},
     partition::{End, Partition},
     progress::Progress,
     table::PartitionTable,
@@ -19,9 +20,6 @@ use crate::{
 
 /// How many partitions ahead of `poll` a decoding task looks for work.
 const LOOKAHEAD: usize = 64;
-/// Calls that take one record apply acks only this often, since a lone ack costs several times as
-/// much. Commits and figures apply them first.
-const SETTLE_EVERY: u64 = 64;
 
 /// What one call asks for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,6 +94,7 @@ pub(crate) struct Delivery {
     memory_bound: Option<usize>,
     /// When a poll that had no memory to decode in could free some.
     retry_at: Option<Instant>,
+    lender: Lender,
 }
 
 impl Delivery {
@@ -154,24 +153,6 @@ impl Delivery {
         self.fetch_waits = true;
     }
 
-    /// Applies the acks that have come in, if that may change what a poll gets.
-    #[inline]
-    pub(crate) fn settle_acks(
-        &self,
-        limits: PollLimits,
-        table: &mut PartitionTable,
-        faults: &mut Faults,
-        now: Instant,
-    ) {
-        let ledgers = &mut table.books.ledgers;
-        if limits.records > 1
-            || self.polls.is_multiple_of(SETTLE_EVERY)
-            || ledgers.unread_acks_matter()
-        {
-            ledgers.settle(faults, now);
-        }
-    }
-
     #[inline]
     pub(crate) fn begin(&mut self, batch: &mut PollBatch, limits: PollLimits) {
         (batch.left, batch.passed, batch.may_decode) = (limits, 0, None);
@@ -213,6 +194,45 @@ impl Delivery {
         table.books.wake.fetchers |= starved && earlier.is_none() && self.fetch_waits;
         self.starved_since = starved.then(|| earlier.unwrap_or(now));
         None
+    }
+
+    /// Lends the records that follow those of `batch` in their block. The block's last record is left
+    /// out, as is any case in which handing one out does more than move the position.
+    pub(crate) fn lend(
+        &mut self,
+        batch: &PollBatch,
+        table: &mut PartitionTable,
+        now: Instant,
+    ) -> Option<Loan> {
+        let PartitionTable { partitions, books, .. } = table;
+        let (count, last) = (partitions.len(), batch.runs.last()?);
+        let partition = partitions.get_mut(books.queue.front()?).filter(|it| it.stop.is_none())?;
+        let progress = partition.position.progress_mut()?;
+        let Front::Block(decoded) = partition.buffer.front() else { return None };
+        let room = match batch.left.tracked {
+            true => books.ledgers.room(progress.lease(), progress.position(), count),
+            false => usize::MAX,
+        };
+        let but_last = decoded.block.records.len().saturating_sub(decoded.next + 1);
+        let range = next_records(decoded, progress, room.min(but_last));
+        (Arc::ptr_eq(&decoded.block, &last.block) && !range.is_empty()).then(|| {
+            let run = Run { block: Arc::clone(&last.block), range };
+            self.lender.lend(run, batch.leases.last().cloned(), now)
+        })
+    }
+
+    /// Hands out what was taken of a loan. Nothing has changed since that was made.
+    #[inline]
+    pub(crate) fn call_in_loan(&mut self, table: &mut PartitionTable) {
+        let Some(Lent { records, tracked, at }) = self.lender.call_in() else { return };
+        let (mut batch, before) = (PollBatch::default(), self.records);
+        // Taking a record declares those before it done, so only the last is not.
+        for records in [records - 1, 1].into_iter().filter(|records| *records > 0) {
+            table.mark_all_done();
+            self.begin(&mut batch, PollLimits { records, tracked, ends: Ends::Ignored });
+            self.take_from_front(&mut batch, table, at);
+        }
+        debug_assert_eq!(self.records - before, records as u64, "a loan was not covered");
     }
 
     /// Returns whether another block may be decoded. Compressed data can grow many times over, so at

@@ -109,6 +109,12 @@ impl Lease {
         }
     }
 
+    /// Whether an ack of any partition was dropped unfinished, and the consumer has yet to read that.
+    #[inline]
+    pub(super) fn any_ack_was_dropped(&self) -> bool {
+        self.inbox.dropped.load(Ordering::Relaxed)
+    }
+
     /// Tells the consumer how some records have ended. It never blocks.
     #[inline]
     pub(crate) fn send(&self, outcome: Outcome) {
@@ -116,7 +122,7 @@ impl Lease {
     }
 }
 
-/// The end of one tracked record, or of consecutive ones of one block.
+/// The end of one tracked record, or of consecutive ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Outcome {
     /// From the first record's offset to one past the last's.
@@ -125,6 +131,19 @@ pub(crate) struct Outcome {
     pub(crate) records: usize,
     /// If not, their acks were dropped.
     pub(crate) finished: bool,
+}
+
+impl Outcome {
+    /// Takes `next` in, if that follows directly and has ended in the same way.
+    #[inline]
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let follows = next.offsets.start == self.offsets.end && next.finished == self.finished;
+        if follows {
+            self.offsets.end = next.offsets.end;
+            self.records += next.records;
+        }
+        follows
+    }
 }
 
 /// Carries outcomes from workers to the consumer, which reads them when it needs them.
@@ -157,10 +176,12 @@ impl Inbox {
         self.outcomes.pop()
     }
 
-    /// Whether an ack was dropped unfinished since the last call.
-    #[inline]
-    pub(super) fn take_dropped(&self) -> bool {
-        self.dropped.load(Ordering::Relaxed) && self.dropped.swap(false, Ordering::Acquire)
+    /// To be called before the outcomes are read.
+    pub(super) fn forget_dropped(&self) {
+        if self.dropped.load(Ordering::Relaxed) {
+            // Pairs with the store in `push`, so that the dropped ack is among those outcomes.
+            self.dropped.swap(false, Ordering::Acquire);
+        }
     }
 
     /// Makes [`arrival`](Self::arrival) return once there is an unread outcome.

@@ -137,16 +137,21 @@ impl Ledger {
         self.blocker(now);
     }
 
-    /// Notes records of one block as finished.
-    pub(super) fn finish(&mut self, offsets: Range<i64>) {
-        let Some((&start, pin)) = self.pins.range_mut(..=offsets.start).next_back() else { return };
-        pin.unfinished -= match offsets.end - offsets.start {
-            1 => usize::from(self.queue.ack_offset(offsets.start).is_ok()),
-            _ => self.queue.ack_range(offsets),
-        };
-        if pin.unfinished == 0 {
-            self.pinned_bytes -= pin.bytes;
-            self.pins.remove(&start);
+    /// Notes records as finished.
+    pub(super) fn finish(&mut self, mut offsets: Range<i64>) {
+        // One block at a time, from the last.
+        while !offsets.is_empty()
+            && let Some((&start, pin)) = self.pins.range_mut(..offsets.end).next_back()
+        {
+            pin.unfinished -= match offsets.end - offsets.start {
+                1 => usize::from(self.queue.ack_offset(offsets.start).is_ok()),
+                _ => self.queue.ack_range(offsets.start.max(start)..offsets.end),
+            };
+            if pin.unfinished == 0 {
+                self.pinned_bytes -= pin.bytes;
+                self.pins.remove(&start);
+            }
+            offsets.end = start;
         }
     }
 

@@ -158,23 +158,21 @@ impl Ledgers {
         }
     }
 
-    /// Whether unread acks could change what a poll for one record does.
-    #[inline]
-    pub(super) fn unread_acks_matter(&self) -> bool {
-        self.used.records >= self.limit.records / 2
-            || self.used.bytes >= self.limit.bytes / 2
-            || self.inbox.take_dropped()
-    }
-
     fn read_inbox(&mut self, faults: &mut Faults, now: Instant) {
         let mut dropped = BTreeMap::new();
+        self.inbox.forget_dropped();
         let mut next = self.inbox.pop();
         while let Some((id, _)) = next {
             let Some(ledger) = self.open.get_mut(&id) else {
                 next = self.inbox.pop();
                 continue;
             };
-            while let Some((_, outcome)) = next.take_if(|(of, _)| *of == id) {
+            while let Some((_, mut outcome)) = next.take_if(|(of, _)| *of == id) {
+                next = self.inbox.pop();
+                // Acks mostly come in order, and a range costs the ledger no more than one record.
+                while next.take_if(|(of, more)| *of == id && outcome.absorb(more)).is_some() {
+                    next = self.inbox.pop();
+                }
                 if outcome.finished {
                     ledger.finish(outcome.offsets);
                     self.last_finished = Some(now);
@@ -185,7 +183,6 @@ impl Ledgers {
                         dropped.entry(name).or_insert(outcome.offsets.start);
                     }
                 }
-                next = self.inbox.pop();
             }
             ledger.recount(&mut self.used);
         }

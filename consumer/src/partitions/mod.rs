@@ -12,6 +12,7 @@ mod index;
 mod lease;
 mod ledger;
 mod ledgers;
+mod loan;
 mod ownership;
 mod partition;
 mod position;
@@ -30,6 +31,7 @@ pub(crate) use self::{
     entry::Entry,
     lease::{Lease, Lineage, Outcome},
     ledger::Usage,
+    loan::Loan,
     ownership::{Ownership, Stage},
     partition::{Partition, Version},
     position::{Check, Lookup, Reset, Start},

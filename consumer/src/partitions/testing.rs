@@ -102,7 +102,7 @@ impl Fixture {
         let Self { table, delivery, faults, now, .. } = self;
         let (mut batch, limits) =
             (PollBatch::default(), PollLimits { records, tracked, ..Default::default() });
-        delivery.settle_acks(limits, table, faults, *now);
+        table.acks().settle(faults, *now);
         delivery.begin(&mut batch, limits);
         while let Some(mut job) = delivery.fill(&mut batch, table, faults, *now) {
             job.run(&mut Decoder::new(), 0);

@@ -58,7 +58,9 @@ impl Shared {
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_> {
         // A task that panics fails the consumer, and it takes the lock to do so.
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let State { delivery, table, .. } = &mut *state;
+        delivery.call_in_loan(table);
         Locked { state, waker: WakeOnDrop { signals: &self.signals, wake: Wake::default() } }
     }
 

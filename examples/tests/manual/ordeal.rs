@@ -72,7 +72,7 @@ impl World {
 
     /// Writes one record to each partition.
     pub(crate) fn append(&self) {
-        self.cluster.partitions(TOPIC).iter().for_each(|log| drop(log.append(["order"])));
+        self.cluster.partitions(TOPIC).iter().for_each(|log| _ = log.append(["order"]));
     }
 
     pub(crate) fn finish(&self, place: Place) {

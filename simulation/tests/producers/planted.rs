@@ -70,8 +70,8 @@ fn the_checker_sees_a_reordering() {
         (log[index].id, log[index + 1].id) = (other, one);
         for (_, event) in &mut history.events {
             match event {
-                Event::Written { id, .. } if *id == one => *id = other,
-                Event::Written { id, .. } if *id == other => *id = one,
+                Event::Written { id, offset, .. } if *id == one => *offset = log[index + 1].offset,
+                Event::Written { id, offset, .. } if *id == other => *offset = log[index].offset,
                 _ => {}
             }
         }

@@ -10,6 +10,7 @@ use ottla_producer::{
     Delivery, Error, Message, Producer, ProducerConfig, Stats, Transaction, TransactionalProducer,
 };
 use ottla_simulation::producers::{self, Event, Id};
+use ottla_testkit::Release;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
@@ -117,6 +118,10 @@ fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
             foresees(cause, plan, signals)
         }
         Error::InDoubt { cause, .. } => foresees(cause, plan, signals),
+        // Such a broker cannot raise the epoch after a batch was given up.
+        Error::Stopped { cause, .. } if plan.release == Release::V2_1 => {
+            matches!(**cause, Error::Aborted { .. }) && foresees(cause, plan, signals)
+        }
         // A transaction that has timed out may be told as a fencing.
         Error::Fenced { .. } | Error::Coordinator { .. } | Error::Partition { .. } => {
             plan.rough || may_be_fenced

@@ -201,13 +201,15 @@ fn size(bytes: i32) -> usize {
 /// Keeps the reading order, so a topic appears once for each run of its partitions.
 fn by_topic(results: Vec<(Wanted, PartitionData)>) -> Vec<FetchableTopicResponse> {
     let mut topics = Vec::<FetchableTopicResponse>::new();
-    for (Wanted { topic, .. }, data) in results {
+    for (Wanted { topic, name, .. }, data) in results {
+        // Versions that go by id do not send the name, but a test's hooks can still read it.
+        let name = name.unwrap_or(topic.name);
         match topics.last_mut() {
-            Some(last) if last.topic == topic.name && last.topic_id == topic.id => {
+            Some(last) if last.topic == name && last.topic_id == topic.id => {
                 last.partitions.push(data);
             }
             _ => topics.push(FetchableTopicResponse {
-                topic: topic.name,
+                topic: name,
                 topic_id: topic.id,
                 partitions: vec![data],
                 ..Default::default()

@@ -24,7 +24,7 @@ use crate::{
     config::ConsumerConfig,
     error::Error,
     group::Subscription,
-    partitions::PollBatch,
+    partitions::{Loan, PollBatch},
     position::Lookups,
     rebalance::RebalanceCallback,
     rebalance::{Callbacks, Listener},
@@ -50,6 +50,8 @@ pub struct Consumer {
     next_listener: std::sync::Mutex<Option<Listener>>,
     decoder: Decoder,
     batch: PollBatch,
+    /// The records that the next calls for a single one can take without the lock.
+    loan: Option<Loan>,
     /// The last call returned an error, so the next looks for records first. Many partitions can have
     /// an error each interval, and those must not shut out the others.
     after_error: bool,
@@ -80,6 +82,7 @@ impl Consumer {
             next_listener: std::sync::Mutex::default(),
             decoder: shared.decoder(),
             batch: PollBatch::default(),
+            loan: None,
             after_error: false,
             pacer: Pacer::default(),
             _tasks: tasks,

@@ -14,7 +14,7 @@ use super::Consumer;
 use crate::{
     Ack, OwnedRecord, Records, TrackedRecords,
     error::{Error, Failure, Faults, Source},
-    partitions::{Ends, Lease, PollLimits},
+    partitions::{Ends, Lease, Loan, PollLimits},
     rebalance::{Callbacks, Notice, next_revocation},
     state::{Shared, State},
 };
@@ -126,6 +126,9 @@ impl Consumer {
     /// Waits for one record. Like [`poll`](Self::poll), it declares earlier records done, and is
     /// cancel-safe.
     pub async fn recv(&mut self) -> Result<OwnedRecord, Error> {
+        if let Some(record) = self.loan.as_mut().and_then(Loan::take) {
+            return Ok(record);
+        }
         loop {
             self.take(self.limits(1, false)).await.map_err(Failure::into_error)?;
             if let Some(run) = self.batch.runs.pop() {
@@ -205,6 +208,7 @@ impl Consumer {
     pub(super) fn step(&mut self, limits: PollLimits) -> Result<PollStep, Failure> {
         let (shared, now) = (self.handle.shared(), Instant::now());
         let callbacks = self.callbacks.get_mut();
+        self.loan = None;
         let mut state = shared.lock();
         state.table.mark_all_done();
         if callbacks.is_running() {
@@ -218,7 +222,7 @@ impl Consumer {
         state.member.polled(now);
         let State { delivery, table, faults, .. } = &mut *state;
         delivery.polled_until(now);
-        delivery.settle_acks(limits, table, faults, now);
+        table.acks().settle(faults, now);
 
         let next_listener = self.next_listener.get_mut().unwrap_or_else(PoisonError::into_inner);
         if let Some(listener) = next_listener.take_if(|_| !state.listener_has_partitions()) {
@@ -268,15 +272,22 @@ impl Consumer {
         }
 
         state.delivery.begin(&mut self.batch, limits);
+        let mut has_unlocked = false;
         loop {
             let State { delivery, table, faults, .. } = &mut *state;
             let Some(mut job) = delivery.fill(&mut self.batch, table, faults, now) else { break };
             drop(state);
             job.run(&mut self.decoder, 0);
-            state = shared.lock();
+            (state, has_unlocked) = (shared.lock(), true);
             state.table.check_in(job);
         }
         let has_ends = !self.batch.ends.is_empty();
+        // While the lock was let go, something may have come up that the next call must see.
+        if limits.records == 1 && !(records_first || has_ends || has_unlocked) {
+            let State { delivery, table, faults, .. } = &mut *state;
+            self.loan =
+                (!faults.has_report()).then(|| delivery.lend(&self.batch, table, now)).flatten();
+        }
         if !self.batch.runs.is_empty() || (has_ends && limits.ends == Ends::Kept) {
             return Ok(PollStep::Taken);
         }

@@ -14,6 +14,7 @@ use super::{Consumer, polling::PollStep};
 use crate::{
     Ack, ConsumerHandle, OwnedRecord,
     error::{Error, Failure},
+    partitions::Loan,
 };
 
 type Item = Result<(OwnedRecord, Ack), Error>;
@@ -82,6 +83,11 @@ enum Source<'a, C> {
 impl<'a, C: BorrowMut<Consumer> + Send + 'a> Source<'a, C> {
     #[inline]
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        if let Self::Ready(consumer) = self
+            && let Some(pair) = consumer.borrow_mut().loan.as_mut().and_then(Loan::take_tracked)
+        {
+            return Poll::Ready(Some(Ok(pair)));
+        }
         let (mut consumer, outcome) = loop {
             match std::mem::replace(self, Self::Polling) {
                 ended @ (Self::Ended(_) | Self::Polling) => {

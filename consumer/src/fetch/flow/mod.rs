@@ -133,8 +133,10 @@ impl FlowControl {
         delivery.set_memory_bound(bound);
         // A response's envelope, and the indexes of what is decoded, come on top of what is asked for.
         let bound = bound - bound / 64;
-        let room =
-            |table: &PartitionTable| bound.saturating_sub(table.prefetched_bytes()) / brokers;
+        // Rounded up, or a bound below the number of brokers would let nothing be fetched.
+        let room = |table: &PartitionTable| {
+            bound.saturating_sub(table.prefetched_bytes()).div_ceil(brokers)
+        };
         let mut recheck = None;
         let size = if delivery.starved_for(now).is_some() {
             // The application has nothing to read, so all memory is in buffers that do not move.

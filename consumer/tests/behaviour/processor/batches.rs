@@ -89,7 +89,7 @@ async fn largest_batch_that_is_allowed_fills_without_waiting() {
 #[tokio::test(start_paused = true)]
 async fn batch_does_not_wait_once_its_records_fill_the_bound_on_memory() {
     let (cluster, store) = (cluster(1, 0), Arc::new(Store::default()));
-    (0..40).for_each(|_| drop(cluster.partition(TOPIC, 0).append(vec![""; 250])));
+    (0..40).for_each(|_| _ = cluster.partition(TOPIC, 0).append(vec![""; 250]));
     let config = config(&cluster, "a", Protocol::Eager).max_unacked_bytes(60_000);
     let running = store.start(member(config).await, 5000, Duration::MAX);
     limited(store.has(8000)).await;

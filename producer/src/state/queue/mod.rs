@@ -2,7 +2,7 @@
 //!
 //! A broker tells a repeated batch only by its epoch and sequence numbers. Hence two rules:
 //!
-//! - A batch that may have been written is only ever sent again unchanged.
+//! - A record that may have been written is only ever sent again with the same number.
 //! - A number is never used for other records. After a batch is given up, the batches behind it
 //!   start from 0 under a new epoch, once they are known not to be written.
 //!
@@ -337,12 +337,14 @@ impl Queue {
     ) {
         let count = self.entries[index].batch.promise.count();
         bad.retain(|(record, _)| *record < count);
-        // Pieces of a batch that was written would not be recognised as repeats.
-        if count == 1 || self.entries[index].in_doubt {
-            let error = bad.pop().filter(|_| count == 1).map_or(error, |(_, error)| error);
+        if count == 1 {
+            let error = bad.pop().map_or(error, |(_, error)| error);
             return self.give_up(index, error, settled);
         }
-        let Some(Entry { batch: mut whole, mut sequence, .. }) = self.entries.remove(index) else {
+        // If an earlier attempt was written after all, the pieces are out of sequence, and end in doubt.
+        let Some(Entry { batch: mut whole, mut sequence, in_doubt, .. }) =
+            self.entries.remove(index)
+        else {
             return;
         };
         let blame = |record| bad.binary_search_by_key(&record, |(record, _)| *record).ok();
@@ -364,7 +366,7 @@ impl Queue {
             let (records, deadline) = (Some(records), whole.deadline);
             let piece = self.entry(Batch { records, promise, charge, deadline });
             refused.extend(blame(first).map(|found| (self.entries.len(), bad[found].1.clone())));
-            self.entries.push_back(Entry { sequence, ..piece });
+            self.entries.push_back(Entry { sequence, in_doubt, ..piece });
             sequence = sequence.map(|sequence| after(sequence, length));
             first += length;
         }

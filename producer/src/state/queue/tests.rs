@@ -212,6 +212,19 @@ fn the_halves_of_a_large_batch_keep_its_numbers() {
 }
 
 #[test]
+fn a_large_batch_in_doubt_is_halved_too_and_its_halves_stay_in_doubt() {
+    let mut rig = Rig::proven();
+    let [whole] = rig.push_and_send([2]);
+    rig.answer(whole, Answer::Unknown(error()));
+    let whole = rig.send();
+    rig.answer(whole, Answer::BadRecords(error(), Vec::new()));
+    let front = rig.send();
+    assert_eq!((number(&front), front.records.count()), ((0, 1), 1));
+    rig.answer(front, Answer::OutOfSequence(error()));
+    assert_eq!(rig.failed(), [(1, true)]);
+}
+
+#[test]
 fn records_that_the_broker_names_fail_alone() {
     let mut rig = Rig::proven();
     let [whole] = rig.push_and_send([6]);

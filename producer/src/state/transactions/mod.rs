@@ -93,6 +93,8 @@ struct Open {
     has_stragglers: bool,
     /// A batch was given up after it was numbered.
     sequence_broken: bool,
+    /// The coordinator has answered its abort with PRODUCER_FENCED, which may not be true.
+    abort_was_fenced: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -264,6 +266,8 @@ impl Transactions {
         } else if open.started.is_none() {
             self.finish(None)?;
             return self.next_step(drained, now);
+        } else if open.abort_was_fenced {
+            Step::Init
         } else if aborting {
             Step::End(Decision::Abort)
         } else {
@@ -286,6 +290,7 @@ impl Transactions {
         producer: Option<ProducerId>,
     ) -> Result<(), Error> {
         match (step, &mut self.phase) {
+            (Step::Init, Phase::Open(_)) | (Step::End(_), _) => return self.finish(producer),
             (Step::Init, _) => {
                 self.protocol = self.features.map_or(Protocol::V1, |features| features.protocol);
                 (self.producer, self.phase) = (producer, Phase::Ready);
@@ -296,7 +301,6 @@ impl Transactions {
             }
             (Step::AddOffsets(group), Phase::Open(open)) => drop(open.added_groups.insert(group)),
             (Step::CommitOffsets(_), Phase::Open(open)) => drop(open.offsets.pop_front()),
-            (Step::End(_), _) => return self.finish(producer),
             (_, Phase::Initializing | Phase::Ready) => {}
         }
         Ok(())
@@ -312,7 +316,7 @@ impl Transactions {
         refusal: Refusal,
         now: Instant,
     ) -> Result<(), Error> {
-        let timeout = self.timeout;
+        let (timeout, protocol) = (self.timeout, self.protocol);
         let Some(open) = self.open() else {
             return match refusal {
                 Refusal::Retry(_) | Refusal::Unanswered(_) => Ok(()),
@@ -325,8 +329,16 @@ impl Transactions {
             open.commit = if unanswered { CommitAttempt::Unanswered } else { CommitAttempt::None };
         }
         match (step, refusal) {
+            // Under version 2, that is also the answer while the last transaction's markers are being
+            // written, if no broker has added a partition to this one. Asking for a new epoch aborts
+            // as well, and is refused only if the producer is really fenced.
+            (Step::End(Decision::Abort), Refusal::Fatal(Error::Fenced { .. }))
+                if protocol == Protocol::V2 && open.commit == CommitAttempt::None =>
+            {
+                open.abort_was_fenced = true;
+            }
             (_, Refusal::Fatal(error)) => return Err(error),
-            (Step::End(_), Refusal::Retry(_) | Refusal::Unanswered(_)) => {}
+            (Step::Init | Step::End(_), Refusal::Retry(_) | Refusal::Unanswered(_)) => {}
             (_, Refusal::Retry(error) | Refusal::Unanswered(error)) => {
                 if open.started.is_some_and(|started| now >= started + timeout) {
                     let late = Error::timeout("the transaction", timeout, Some(error));
@@ -341,7 +353,7 @@ impl Transactions {
                 return self.finish(None);
             }
             (
-                Step::End(Decision::Abort),
+                Step::Init | Step::End(Decision::Abort),
                 Refusal::Abortable(error) | Refusal::InvalidState(error),
             ) => {
                 return Err(error);

@@ -170,6 +170,22 @@ fn an_abort_of_what_the_coordinator_never_knew_succeeds() {
 }
 
 #[test]
+fn a_fenced_abort_is_believed_only_if_a_new_epoch_is_refused_too() {
+    let fenced = |_| Refusal::Fatal(Error::Fenced { transactional_id: "till".into() });
+    for is_fenced in [false, true] {
+        let mut rig = Rig::writing(Protocol::V2, true);
+        rig.state.decide(None, Decision::Abort);
+        rig.refuse(ABORT, fenced).unwrap();
+        rig.refuse(Step::Init, Refusal::Retry).unwrap();
+        match is_fenced {
+            true => drop(rig.refuse(Step::Init, fenced).unwrap_err()),
+            false => rig.succeed(Step::Init, epoch(1)),
+        }
+        assert_eq!(rig.state.begin().is_none(), is_fenced);
+    }
+}
+
+#[test]
 fn a_broken_sequence_is_fatal_where_the_epoch_cannot_be_raised() {
     let mut rig = Rig::writing(Protocol::V1, false);
     rig.state.record_failed(&error(), true);

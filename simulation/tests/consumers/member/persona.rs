@@ -56,6 +56,8 @@ impl Persona {
             Error::Callback { cause, .. }
             | Error::Handler { cause, .. }
             | Error::PartitionTask { cause, .. } => cause.to_string() == PLANNED_FAILURE,
+            // Work can take longer than a drain, or start just before it ends.
+            Error::Cancelled { .. } => true,
             Error::AckDropped { .. } => self.habits.drops_acks,
             // In a rough run, the process may have stood still with the record in hand.
             Error::Stalled { .. } => {
