@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::Settings,
     error::{CommitFailure, Error, Failure, Faults, Source},
-    partitions::PartitionTable,
+    partitions::{PartitionTable, Start},
     state::log,
 };
 
@@ -156,8 +156,13 @@ impl CommitSender<'_> {
         // A commit waits while its topic is suspect. Once that is known to be deleted or denied,
         // nothing would send it, and it would hold up its caller or a revoke until the deadline.
         let hopeless = self.commits.waiting().filter_map(|name| {
-            let partition = self.table.get(name).filter(|it| it.topic_is_suspect())?;
-            let topic = self.metadata.topic(name.topic())?;
+            let (partition, topic) = (self.table.get(name)?, self.metadata.topic(name.topic())?);
+            if !partition.topic_is_suspect() {
+                // A topic that is recreated with fewer partitions has no start to keep for the rest.
+                let is_gone = matches!(partition.start(), Some(Start::Recreated(_)))
+                    && self.metadata.partition(name).is_none();
+                return is_gone.then(|| (name.clone(), CommitFailure::NotOwned));
+            }
             let ottla_client::Failure::Persistent(_) = topic.failure(name.topic())? else {
                 return None;
             };

@@ -9,7 +9,7 @@ mod sizing;
 use std::{collections::BTreeMap, fmt, pin::pin, time::Duration};
 
 use ottla_producer::{ProducerConfig, Transaction, TransactionalProducer};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 pub use self::error::PipelineError;
 use self::sizing::Sizing;
@@ -52,6 +52,8 @@ pub struct Pipeline {
     unfinished: BTreeMap<TopicPartition, i64>,
     /// Steps that have failed in a row.
     failures: u32,
+    /// The end of the pause after such a step. Steps that are stopped early share that pause.
+    resume_at: Instant,
 }
 
 impl Pipeline {
@@ -92,6 +94,7 @@ impl Pipeline {
             sizing: Sizing::new(most),
             unfinished: BTreeMap::new(),
             failures: 0,
+            resume_at: Instant::now(),
         })
     }
 
@@ -173,7 +176,13 @@ impl Pipeline {
             records = self.poll() => records?,
         };
         let outcome = self.transact(&records, transform).await;
-        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        if outcome.is_ok() {
+            self.failures = 0;
+        } else {
+            self.resume_at =
+                Instant::now() + self.consumer.shared().settings.retry_pause(self.failures);
+            self.failures = self.failures.saturating_add(1);
+        }
         // So that positions never run ahead of what is known to be committed.
         self.seek_back(&BTreeMap::new())?;
         outcome.map(Some)
@@ -209,11 +218,7 @@ impl Pipeline {
     }
 
     async fn rewind(&mut self) -> Result<(), PipelineError> {
-        if let Some(earlier) = self.failures.checked_sub(1) {
-            let settings = &self.consumer.shared().settings;
-            let (first, most) = (settings.retry_backoff, settings.retry_backoff_max);
-            sleep(ottla_client::net::Backoff::nominal(first, most, earlier)).await;
-        }
+        sleep_until(self.resume_at).await;
         // A commit in doubt may not even have sent its offsets yet. No transaction begins until
         // it has ended, and only then do the group's offsets tell how.
         drop(self.producer.begin().await?);

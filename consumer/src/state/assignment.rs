@@ -344,7 +344,7 @@ impl State {
             return;
         }
         if !self.subscription.needs_group() {
-            self.note_uncommitted(names, Uncommitted::OutOfTime, now);
+            self.note_uncommitted(names, Uncommitted::Lost, now);
         }
         let is_committed =
             |name: &&_| self.table.get(name).is_some_and(|it| it.stored().offset().is_some());

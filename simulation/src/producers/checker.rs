@@ -17,7 +17,7 @@ pub fn check(history: &History) -> Result<(), Violation> {
     }
     match &history.inputs {
         Some(inputs) => check_copies(inputs, &history.logs),
-        None => claims.check(&history.logs),
+        None => claims.check(history),
     }
 }
 
@@ -110,7 +110,7 @@ impl Claims {
         Ok(())
     }
 
-    fn check(&self, logs: &[Vec<Stored>]) -> Verdict {
+    fn check(&self, History { logs, takes_late_batches, .. }: &History) -> Verdict {
         let places = places(logs, |_| true)?;
         if let Some(id) = places.keys().find(|id| !self.records.contains_key(id)) {
             return broken(Breach::Invented, format!("no `send` took record {id}"));
@@ -119,15 +119,21 @@ impl Claims {
             let verdict = check_record(sent, places.get(id));
             locate(verdict, || format!("for record {id}: {sent:?} and {:?}", places.get(id)))?;
         }
-        self.check_transactions(&places)?;
+        self.check_transactions(&places, *takes_late_batches)?;
         logs.iter().try_for_each(|log| self.check_order(log))
     }
 
-    fn check_transactions(&self, places: &Places) -> Verdict {
+    fn check_transactions(&self, places: &Places, takes_late_batches: bool) -> Verdict {
         // For each, the number of records that are visible and of those that are not.
         let mut counts = BTreeMap::<Transaction, [usize; 2]>::new();
         for (id, sent) in &self.records {
             let Some(transaction) = sent.transaction else { continue };
+            let may_be_late = takes_late_batches
+                && !matches!(sent.outcome, Outcome::Written(Some(_)))
+                && self.commits.get(&transaction) != Some(&Some(true));
+            if may_be_late {
+                continue;
+            }
             let is_visible = places.get(id).is_some_and(|(_, stored)| stored.visible);
             counts.entry(transaction).or_default()[usize::from(!is_visible)] += 1;
         }

@@ -60,4 +60,7 @@ pub struct History {
     pub logs: Vec<Vec<Stored>>,
     /// In a run of pipelines, the visible records of each partition that they were to copy.
     pub inputs: Option<Vec<Vec<Id>>>,
+    /// The brokers are older than Kafka 3.6, and requests can be held up. A batch that arrives after
+    /// its transaction's abort then becomes part of the next transaction.
+    pub takes_late_batches: bool,
 }

@@ -31,6 +31,8 @@ struct Pages {
     committed: BTreeSet<Partition>,
     /// Those in which an offset has named more than one record.
     rewritten: BTreeSet<Partition>,
+    /// Members that a coordinator has told of their removal, since their last assignment.
+    dropped: BTreeSet<Member>,
     seeks: u32,
     topic_was_missing: bool,
 }
@@ -43,11 +45,14 @@ impl Pages {
             Event::Informed { member, topic } => return self.informed.insert((member, topic)),
             Event::Assigned { member, partition } | Event::AssignedByHand { member, partition } => {
                 self.owners.insert((member, partition));
+                self.dropped.remove(&member);
             }
             Event::AssignFailed { member, partition }
             | Event::Unassigned { member, partition, .. } => {
                 self.owners.remove(&(member, partition));
             }
+            // For such a member, the lost notice says that its work is not committed.
+            Event::ClosedOk { member } => return !self.dropped.contains(&member),
             Event::Sought { .. } => self.seeks += 1,
             Event::Committed { partition, .. } => _ = self.committed.insert(partition),
             Event::Expired { partition } => return self.committed.remove(&partition),
@@ -105,6 +110,10 @@ impl Journal {
     /// How many seeks all members have made.
     pub(crate) fn seeks(&self) -> u32 {
         self.pages().seeks
+    }
+
+    pub(crate) fn note_dropped(&self, member: Member) {
+        self.pages().dropped.insert(member);
     }
 
     pub(crate) fn note_missing_topic(&self) {

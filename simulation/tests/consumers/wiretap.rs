@@ -9,7 +9,7 @@ use ottla_consumer::TopicPartition;
 use ottla_simulation::consumers::{Event, Member};
 use ottla_testkit::{
     Cluster, Received,
-    protocol::{Request, messages::*},
+    protocol::{ErrorCode, Request, messages::*},
 };
 use tokio::time::Instant;
 
@@ -39,6 +39,12 @@ impl Wiretap {
         cluster.on::<OffsetCommitRequest>().always().rewrite(stored);
         let book = journal.clone();
         cluster.on::<OffsetFetchRequest>().always().rewrite(move |_, it| note_expiry(it, &book));
+        wiretap.watch_for_removal::<HeartbeatRequest>(cluster, journal, |it| it.error_code);
+        wiretap.watch_for_removal::<JoinGroupRequest>(cluster, journal, |it| it.error_code);
+        wiretap.watch_for_removal::<SyncGroupRequest>(cluster, journal, |it| it.error_code);
+        wiretap.watch_for_removal::<ConsumerGroupHeartbeatRequest>(cluster, journal, |it| {
+            it.error_code
+        });
         // Only where no reply is lost or spoilt does sending one mean that it is heard.
         if !plan.rough {
             let (tap, book) = (wiretap.clone(), journal.clone());
@@ -62,10 +68,29 @@ impl Wiretap {
         }
     }
 
+    fn watch_for_removal<R: Request>(
+        &self,
+        cluster: &Cluster,
+        journal: &Journal,
+        code: fn(&R::Response) -> ErrorCode,
+    ) {
+        let (tap, book) = (self.clone(), journal.clone());
+        cluster.on::<R>().always().rewrite(move |request, reply| {
+            note_removal(tap.sender(request).0, code(reply), &book);
+        });
+    }
+
     fn hear(&self, request: &Received) {
-        let commit = request.body::<OffsetCommitRequest>().map(address);
-        let fetch = request.body::<FetchRequest>().map(address);
-        if let Some(body) = commit.or(fetch).or(request.body::<MetadataRequest>().map(address)) {
+        let bodies = [
+            request.body::<ConsumerGroupHeartbeatRequest>().map(address),
+            request.body::<FetchRequest>().map(address),
+            request.body::<HeartbeatRequest>().map(address),
+            request.body::<JoinGroupRequest>().map(address),
+            request.body::<MetadataRequest>().map(address),
+            request.body::<OffsetCommitRequest>().map(address),
+            request.body::<SyncGroupRequest>().map(address),
+        ];
+        for body in bodies.into_iter().flatten() {
             let member = request.client_id.as_ref().and_then(|id| id.parse().ok());
             self.0.lock().unwrap().insert(body, (member.expect("a member's number"), request.at));
         }
@@ -107,12 +132,13 @@ impl Wiretap {
         reply: &OffsetCommitResponse,
         journal: &Journal,
     ) {
-        let member = Some(self.sender(request).0);
+        let (member, _) = self.sender(request);
         for (topic, answers) in request.topics.iter().zip(&reply.topics) {
+            answers.partitions.iter().for_each(|it| note_removal(member, it.error_code, journal));
             let answered = topic.partitions.iter().zip(&answers.partitions);
             for (sent, _) in answered.filter(|(_, answer)| answer.error_code.is_ok()) {
                 journal.write(Event::Committed {
-                    member,
+                    member: Some(member),
                     partition: number(&TopicPartition::new(&*topic.name, sent.partition_index)),
                     offset: sent.committed_offset,
                     epoch: Some(sent.committed_leader_epoch).filter(|epoch| *epoch >= 0),
@@ -128,6 +154,19 @@ fn first_batch(records: &[u8]) -> Option<(i64, usize)> {
     let (length, rest) = rest.split_first_chunk()?;
     let after = rest.get(u32::from_be_bytes(*length) as usize..)?;
     Some((i64::from_be_bytes(*base_offset), records.len() - after.len()))
+}
+
+fn note_removal(member: Member, code: ErrorCode, journal: &Journal) {
+    use ErrorCode as E;
+    if matches!(
+        code,
+        E::UNKNOWN_MEMBER_ID
+            | E::ILLEGAL_GENERATION
+            | E::FENCED_MEMBER_EPOCH
+            | E::FENCED_INSTANCE_ID
+    ) {
+        journal.note_dropped(member);
+    }
 }
 
 fn address(request: &impl Request) -> usize {

@@ -61,7 +61,7 @@ const ROUGH: &[Fault] = &[
     Tamper, TimeOutTransaction,
 ];
 
-/// Those that any producer sends come first.
+/// Those that any producer sends come first, and those of pipelines last.
 #[rustfmt::skip]
 const REFUSALS: Refusals = {
     use ErrorCode as E;
@@ -82,6 +82,10 @@ const REFUSALS: Refusals = {
         (ApiKey::AddPartitionsToTxn, BUSY),
         (ApiKey::EndTxn, BUSY),
         (ApiKey::EndTxn, COORDINATOR),
+        (ApiKey::AddOffsetsToTxn, BUSY),
+        (ApiKey::TxnOffsetCommit, COORDINATOR),
+        (ApiKey::TxnOffsetCommit, COORDINATOR),
+        (ApiKey::OffsetFetch, COORDINATOR),
     ]
 };
 
@@ -105,7 +109,8 @@ impl World {
     fn refusals(&self) -> Refusals {
         match self.plan.kind {
             Kind::Idempotent => &REFUSALS[..5],
-            Kind::Transactional => REFUSALS,
+            Kind::Transactional => &REFUSALS[..9],
+            Kind::Pipeline(_) => REFUSALS,
         }
     }
 

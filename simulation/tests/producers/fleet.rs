@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::{
     journal::Journal,
-    plan::{Kind, Plan},
+    plan::{Kind, Plan, transactional_id},
     writer::{Signals, Writer},
 };
 
@@ -60,7 +60,12 @@ impl Fleet {
             earlier.signals.may_be_fenced.store(true, Relaxed);
             signals.may_be_fenced.store(true, Relaxed);
         }
-        let config = plan.config(&self.cluster, producer, rng);
+        let mut config = plan.config(&self.cluster, producer, rng);
+        if plan.kind != Kind::Idempotent {
+            config = config
+                .transactional_id(transactional_id(host))
+                .transaction_timeout(plan.transaction_timeout());
+        }
         self.journal.print(|| format!("producer {producer} on host {host} has {config:?}"));
         let journal = self.journal.clone();
         let writer =
@@ -68,6 +73,10 @@ impl Fleet {
         let task = match plan.kind {
             Kind::Idempotent => tokio::spawn(writer.write_records(config)),
             Kind::Transactional => tokio::spawn(writer.write_transactions(config, host)),
+            Kind::Pipeline(assignor) => {
+                let input = plan.input_config(&self.cluster, producer, assignor, rng);
+                tokio::spawn(writer.copy(self.cluster.clone(), input, config))
+            }
         };
         self.lives.push(Life {
             host,

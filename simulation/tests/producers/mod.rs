@@ -1,5 +1,6 @@
-//! Producers, with and without transactions, whose replies are lost and whose leaders move.
+//! Producers, with and without transactions, and pipelines, whose replies are lost and whose leaders move.
 
+mod copier;
 mod faults;
 mod fleet;
 mod journal;

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ottla_simulation::producers::{Event, History, Stored};
-use ottla_testkit::{Cluster, Partition, protocol::messages::*};
+use ottla_testkit::{Cluster, Partition, Release, protocol::messages::*};
 use tokio::time::sleep;
 
 use super::{
+    copier,
     faults::{World, repertoire},
     fleet::{Fleet, HOSTS},
     journal::Journal,
-    plan::{OUTPUT, Plan},
+    plan::{Kind, OUTPUT, Plan},
 };
 use crate::{
     clock::{Clock, paused},
@@ -40,7 +41,9 @@ pub(super) fn simulate(seed: u64, trace: bool) -> History {
         let mut world = World { cluster, journal: journal.clone(), plan, fleet, outages, rng };
         journal.write(Event::Note(traffic.during(play(&mut world)).await));
         let logs = world.cluster.partitions(OUTPUT).iter().map(read).collect();
-        History { events: journal.take_events(), logs, inputs: None }
+        let inputs = matches!(plan.kind, Kind::Pipeline(_)).then(|| copier::inputs(&world.cluster));
+        let takes_late_batches = plan.rough && plan.release < Release::V3_9;
+        History { events: journal.take_events(), logs, inputs, takes_late_batches }
     })
 }
 
@@ -49,7 +52,9 @@ fn print_all_replies(cluster: &Cluster, clock: &Clock) {
     print_replies::<EndTxnRequest>(cluster, clock);
     print_replies::<InitProducerIdRequest>(cluster, clock);
     print_replies::<MetadataRequest>(cluster, clock);
+    print_replies::<OffsetFetchRequest>(cluster, clock);
     print_replies::<ProduceRequest>(cluster, clock);
+    print_replies::<TxnOffsetCommitRequest>(cluster, clock);
 }
 
 fn read(partition: &Partition) -> Vec<Stored> {
@@ -67,6 +72,7 @@ async fn play(world: &mut World) {
     for _ in 0..world.rng.u32(10..35) {
         sleep(world.rng.time(pace)).await;
         world.outages.repair(world.journal.now());
+        copier::add_input(&world.cluster, &world.journal, &mut world.rng);
         let fault = world.rng.pick(&faults);
         world.inflict(fault).await;
     }
@@ -86,7 +92,12 @@ async fn recover(world: &mut World) -> bool {
     world.outages.repair(Duration::MAX);
     world.journal.calm_down();
     world.journal.write(Event::Note("calm".to_owned()));
-    let deadline = world.journal.now() + RECOVERY;
+    // A pipeline has a backlog, and may wait for a transaction that a crash has left open.
+    let backlog = match world.plan.kind {
+        Kind::Pipeline(_) => world.plan.transaction_timeout() + ms(60_000),
+        _ => Duration::ZERO,
+    };
+    let deadline = world.journal.now() + backlog + RECOVERY;
     while world.journal.now() <= deadline {
         let waiting: Vec<_> = (0..HOSTS).filter(|host| !world.fleet.has_recovered(*host)).collect();
         if waiting.is_empty() {

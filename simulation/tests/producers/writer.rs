@@ -15,7 +15,7 @@ use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     journal::Journal,
-    plan::{LARGEST_VALUE, OUTPUT, Plan, transactional_id},
+    plan::{LARGEST_VALUE, OUTPUT, Plan},
 };
 use crate::{
     dice::{Dice, ms},
@@ -83,9 +83,6 @@ impl Writer {
 
     pub(super) async fn write_transactions(self, config: ProducerConfig, host: u32) {
         let asked = self.journal.now();
-        let config = config
-            .transactional_id(transactional_id(host))
-            .transaction_timeout(self.plan.transaction_timeout());
         let Some(producer) = self.report(TransactionalProducer::connect(config).await) else {
             return;
         };
@@ -110,7 +107,7 @@ impl Writer {
     }
 }
 
-fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
+pub(super) fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
     let may_be_fenced = signals.may_be_fenced.load(Relaxed);
     match error {
         Error::BufferFull | Error::Aborted { cause: None, .. } => true,
@@ -131,6 +128,8 @@ fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
         | Error::Protocol { .. }
         | Error::Timeout { .. }
         | Error::Topic { .. } => plan.rough,
+        // A rebalance can come between a poll and its commit.
+        Error::Group { .. } => true,
         Error::Closed => plan.rough && signals.must_close.load(Relaxed),
         _ => false,
     }

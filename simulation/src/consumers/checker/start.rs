@@ -60,7 +60,8 @@ impl Start {
         if self.reset == Reset::Earliest {
             return Ok(());
         }
-        if offset < self.first_end {
+        // A fault can make an old topic look as if it had only just been created.
+        if offset < self.first_end && self.stored_within.is_some() {
             let detail = format!("the log ended at {} before the group began", self.first_end);
             return broken(Breach::Replayed, detail);
         }

@@ -40,6 +40,9 @@ pub(super) struct Story {
     ever_truncated: bool,
     /// Something other than a seek may have moved the commit back, so finished work can come again.
     may_replay: bool,
+    /// The earlier log's owner has stored the start of this one over another member's commit. KIP-848
+    /// gives a recreated topic out at once, and its new owner does not hear of that.
+    start_came_late: bool,
     stored: Option<Stored>,
     stretches: Vec<Stretch>,
     /// The index of each member's last stretch.
@@ -58,6 +61,7 @@ impl Story {
             truncated: false,
             ever_truncated: log.is_truncated,
             may_replay: false,
+            start_came_late: false,
             stored: None,
             stretches: Vec::new(),
             latest: BTreeMap::new(),
@@ -281,7 +285,9 @@ impl Story {
         let stretch = &self.stretches[self.latest[&member]];
         let unread =
             stretch.next.unwrap_or_else(|| self.fates.settled(now))..self.start.first_end();
-        match self.fates.last(unread, None, |fate| fate.is_owed(now) && !stretch.by_reset) {
+        // After a truncation, a record that is written later can have one of those offsets.
+        let is_due = |fate: &Fate| fate.is_owed(now) && fate.record.readable <= Some(now);
+        match self.fates.last(unread, None, |fate| is_due(fate) && !stretch.by_reset) {
             Some(record) => broken(Breach::Skipped, format!("{record:?} is yet to come")),
             None => Ok(()),
         }
@@ -311,6 +317,8 @@ impl Story {
         } else {
             self.check_commit(reader, offset, epoch, now)?;
         }
+        self.start_came_late |=
+            self.succeeded.is_some() && offset == 0 && self.stored.is_some_and(|it| it.offset > 0);
         let since = self.stored.filter(|it| it.offset == offset).map_or(now, |it| it.since);
         self.stored = Some(Stored { offset, since, last_written: now });
         for &index in self.latest.values() {
@@ -341,7 +349,9 @@ impl Story {
         }
         let justifies =
             |it: &Stretch| it.justifies((offset, epoch), &self.fates, self.truncated, now);
-        if member.is_some() && !self.stretches.iter().rev().any(|it| is_own(it) && justifies(it)) {
+        // Offset 0 passes no record, and a member stores that start even before its assign callback.
+        let needs_reason = member.is_some() && offset > 0;
+        if needs_reason && !self.stretches.iter().rev().any(|it| is_own(it) && justifies(it)) {
             return broken(Breach::CommitPastUnfinished, "the member has not finished that much");
         }
         Ok(())
@@ -364,7 +374,8 @@ impl Story {
 
     pub(super) fn check_end(&self, calm: Duration) -> Verdict {
         let (end, stored, deadline) = (self.end, self.stored, calm + self.limits.recovery);
-        if end > 0 && !stored.is_some_and(|it| it.offset == end && it.since <= deadline) {
+        let is_committed = stored.is_some_and(|it| it.offset == end && it.since <= deadline);
+        if end > 0 && !is_committed && !self.start_came_late {
             let detail = format!("{end} was due by {deadline:?}, and the commit is {stored:?}");
             return broken(Breach::Stalled, detail);
         }
