@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use ottla_assignor::Partitions;
-use ottla_client::metadata::Cluster;
+use ottla_client::metadata::{Cluster, Topic};
+use ottla_protocol::ErrorCode;
 use tokio::time::Instant;
 
 use super::{
@@ -123,6 +124,7 @@ impl Releases {
         names: &Partitions,
         why: Uncommitted,
         table: &mut PartitionTable,
+        cluster: &Cluster,
         faults: &mut Faults,
         now: Instant,
     ) {
@@ -134,12 +136,17 @@ impl Releases {
             Uncommitted::Lost => CommitFailure::NotOwned,
             Uncommitted::OutOfTime => timed_out(faults),
         };
-        // A partition that is lost already was judged then, and a deleted topic needs no commit.
-        let counts = |it: &Partition| {
-            !it.ownership().is_lost() && !it.topic_is_suspect() && table.has_uncommitted_work(it)
-        };
-        for name in names.iter().filter(|name| table.get(name).is_some_and(counts)) {
-            self.uncommitted.entry(name.clone()).or_insert_with(|| failure.clone());
+        // A partition that is lost already was judged then.
+        let counts = |it: &&Partition| !it.ownership().is_lost() && table.has_uncommitted_work(it);
+        for name in names {
+            let Some(partition) = table.get(name).filter(counts) else { continue };
+            let failure = match cluster.topic(name.topic()).and_then(Topic::error) {
+                _ if !partition.topic_is_suspect() => failure.clone(),
+                // A deleted topic needs no commit.
+                None | Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => continue,
+                Some(code) => CommitFailure::Refused(code),
+            };
+            self.uncommitted.entry(name.clone()).or_insert(failure);
         }
     }
 

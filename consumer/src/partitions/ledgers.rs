@@ -163,7 +163,7 @@ impl Ledgers {
         self.inbox.forget_dropped();
         let mut next = self.inbox.pop();
         while let Some((id, _)) = next {
-            let Some(ledger) = self.open.get_mut(&id) else {
+            let Some(ledger) = self.open.get_mut(&id).filter(|it| !it.lease().is_expired()) else {
                 next = self.inbox.pop();
                 continue;
             };

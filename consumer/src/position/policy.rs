@@ -79,9 +79,13 @@ impl ResetPolicy {
 
     /// The subscription has changed. Topics that it no longer covers will be seen afresh.
     pub(crate) fn resubscribed(&mut self, keep: impl Fn(&str) -> bool) {
+        self.retain(keep);
+        self.last_listing = None;
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.topics.retain(|name, _| keep(name));
         self.chosen.retain(|name, _| keep(name.topic()));
-        self.last_listing = None;
     }
 
     /// Takes note of the topics that are followed. If `cluster` comes from a listing of all topics,

@@ -64,9 +64,12 @@ impl Router<'_> {
             _ if topic.partitions().is_empty() => {}
             // Offsets and epochs of the old topic mean nothing in the new one, all of which is unread.
             Some(earlier) if identity.replaces(earlier) => {
-                // Under `auto.offset.reset=none`, the missing commit leads to the right error.
-                let start =
-                    self.policy.or(Reset::Earliest).map_or(Start::Committed, Start::Recreated);
+                let start = match self.policy.or(Reset::Earliest) {
+                    // Another member may have begun the new topic, and the end would be past its
+                    // commit. Under `auto.offset.reset=none`, a missing commit leads to the right error.
+                    Some(Reset::Latest) | None => Start::Committed,
+                    Some(reset) => Start::Recreated(reset),
+                };
                 entry.start_in_new_topic(identity, start);
                 self.commits.void([name], self.faults);
                 let name = name.clone();

@@ -52,7 +52,9 @@ impl State {
         }
         let Self { subscription, metadata, table, faults, .. } = self;
         faults.retain_topics(|_| false);
-        self.policy.resubscribed(|topic| subscription.covers(topic, metadata));
+        // A partition that is on its way out may yet choose a start, and commit it.
+        self.policy
+            .resubscribed(|topic| subscription.covers(topic, metadata) || table.has_topic(topic));
         // An eager member gives everything up in one notice, since `unassign()` means all.
         let may_keep = self.settings.rebalance_protocol() == RebalanceProtocol::Cooperative;
         self.offer.narrow(|topic| may_keep && subscription.covers(topic, metadata), table, faults);
@@ -351,9 +353,17 @@ impl State {
         names.iter().filter(is_committed).for_each(|name| self.policy.forget_start(name));
         self.commits.void(names, &mut self.faults);
         self.table.remove(names, &mut self.faults);
+        let Self { subscription, metadata, table, policy, .. } = self;
+        if !subscription.is_manual() {
+            let has_gone = |topic: &str| {
+                names.iter().any(|name| name.topic() == topic) && !table.has_topic(topic)
+            };
+            policy.retain(|topic| subscription.covers(topic, metadata) || !has_gone(topic));
+        }
     }
 
     pub(crate) fn note_uncommitted(&mut self, names: &Partitions, why: Uncommitted, now: Instant) {
-        self.releases.note_uncommitted(names, why, &mut self.table, &mut self.faults, now);
+        let Self { releases, table, metadata, faults, .. } = self;
+        releases.note_uncommitted(names, why, table, metadata, faults, now);
     }
 }

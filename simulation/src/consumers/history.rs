@@ -258,6 +258,8 @@ pub struct Limits {
     /// How long two members may both be given one partition's records, because one of them has yet
     /// to learn of its loss.
     pub overlap: Duration,
+    /// The group assigns partitions by their topic's id, as under KIP-848.
+    pub by_topic_id: bool,
     /// How long after [`Event::Calm`] the group may take to finish and commit everything.
     pub recovery: Duration,
     pub reset: Reset,

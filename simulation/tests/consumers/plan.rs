@@ -119,6 +119,7 @@ impl Plan {
         let in_flight = ms(if self.rough { 6000 } else { 600 }) + travel;
         Limits {
             overlap,
+            by_topic_id: self.protocol == Protocol::NextGen,
             recovery: RECOVERY,
             reset: self.reset,
             stale_commit: (self.release < Release::V4_2).then_some(in_flight),

@@ -121,3 +121,26 @@ fn work_dropped_after_a_revoke_is_not_reported_as_stalled() {
         assert_eq!(consumer.poll_tracked().await.unwrap().len(), 3);
     });
 }
+
+#[test]
+fn closing_names_finished_work_on_a_topic_that_is_denied() {
+    scenario(async |cluster| {
+        let mut consumer = member(config(&cluster)).await;
+        let records = consumer.poll_tracked().await.unwrap();
+        cluster.deny_topic(TOPIC);
+        sleep(ms(2000)).await;
+        records.for_each(|(_, ack)| ack.done());
+        let error = consumer.close().await.unwrap_err().to_string();
+        assert!(error.contains("orders-0 refused with TOPIC_AUTHORIZATION_FAILED"), "{error}");
+    });
+}
+
+#[test]
+fn a_bound_of_one_byte_still_fetches_from_two_brokers() {
+    scenario(async |cluster| {
+        cluster.add_partitions(TOPIC, 1);
+        (0..2).for_each(|number| cluster.partition(TOPIC, number).move_leader(number));
+        let mut consumer = member(config(&cluster).prefetch_max_bytes(1)).await;
+        assert_eq!(consumer.poll().await.unwrap().len(), 3);
+    });
+}

@@ -35,7 +35,7 @@ pub fn check(history: &History) -> Result<(), Violation> {
     flow::check(history)?;
     let Some(calm) = checker.calm else { return broken(Breach::Stalled, "faults never stopped") };
     checker.partitions.iter().try_for_each(|(number, partition)| {
-        let verdict = (partition.owners.check_overlap(history.limits.overlap))
+        let verdict = (partition.owners.check_overlap(history.limits))
             .and_then(|()| partition.stories[partition.present].check_end(calm));
         locate(verdict, || format!("in partition {number}"))
     })

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use crate::{
-    consumers::{Member, Order},
+    consumers::{Limits, Member, Order},
     verdict::{Breach, Verdict, Violation, broken},
 };
 
@@ -17,6 +17,8 @@ pub(super) struct Ownership {
     pub(super) paused: bool,
     /// The index of the log that was last read, or else of the one that was there at first.
     pub(super) log: usize,
+    /// The index of the log that was there when it began.
+    first_log: usize,
 }
 
 impl Ownership {
@@ -62,7 +64,16 @@ impl Owners {
         }
         self.revoked.remove(&member);
         let (ended, last_delivery, paused) = Default::default();
-        self.all.push(Ownership { member, by_hand, began, ended, last_delivery, paused, log });
+        self.all.push(Ownership {
+            member,
+            by_hand,
+            began,
+            ended,
+            last_delivery,
+            paused,
+            log,
+            first_log: log,
+        });
         Ok(())
     }
 
@@ -116,10 +127,15 @@ impl Owners {
         self.all.iter().filter(lasted).map(|ownership| ownership.member)
     }
 
-    pub(super) fn check_overlap(&self, allowed: Duration) -> Verdict {
+    pub(super) fn check_overlap(
+        &self,
+        Limits { overlap: allowed, by_topic_id, .. }: Limits,
+    ) -> Verdict {
         let in_group: Vec<_> = self.all.iter().filter(|ownership| !ownership.by_hand).collect();
         for (index, later) in in_group.iter().enumerate() {
-            for earlier in &in_group[..index] {
+            // KIP-848 gives a recreated topic out without waiting for the owners of the old one.
+            let is_rival = |it: &&&Ownership| !by_topic_id || it.first_log == later.first_log;
+            for earlier in in_group[..index].iter().filter(is_rival) {
                 let until = earlier.last_delivery.min(later.last_delivery);
                 if let Some(until) = until.filter(|until| *until > later.began + allowed) {
                     let (one, other, from) = (earlier.member, later.member, later.began);

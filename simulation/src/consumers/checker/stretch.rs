@@ -83,7 +83,9 @@ impl Stretch {
     ) -> bool {
         let then = self.ended.unwrap_or(now);
         // A truncation voids acks, and what has left the log cannot be delivered again.
-        let void = |fate: &Fate| truncated && fate.is_removed(then);
+        // A commit that names an earlier epoch says nothing of what was written after the cut.
+        let is_newer = |fate: &Fate| epoch.is_some_and(|epoch| epoch < fate.record.epoch);
+        let void = |fate: &Fate| truncated && (fate.is_removed(then) || is_newer(fate));
         let unfinished = self.unfinished.iter().map(|&index| &fates[index]);
         let unread = self.next.unwrap_or(fates.waived())..offset;
         unfinished.take_while(|fate| fate.record.offset < offset).all(void)

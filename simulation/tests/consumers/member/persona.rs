@@ -71,12 +71,7 @@ impl Persona {
                 self.rough
                     || topic_was_missing
                     || self.memory.has_assigned_by_hand.load(Relaxed)
-                    || failures.values().all(|why| match why {
-                        CommitFailure::NotOwned => true,
-                        // Work that ends just after its drain is finished, and not committed.
-                        CommitFailure::TimedOut(None) => self.habits.work >= 100,
-                        _ => false,
-                    })
+                    || failures.values().all(|why| matches!(why, CommitFailure::NotOwned))
             }
             // Commits wait for a sync, which one rebalance after another can put off.
             Error::Group {
