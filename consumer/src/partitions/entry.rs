@@ -157,7 +157,7 @@ impl Entry<'_> {
     /// Moves past records that the log no longer has. Unfinished work still holds the commit.
     pub(crate) fn skip_to(&mut self, offset: i64) {
         if let Some(progress) = self.partition.position.progress_mut() {
-            progress.advance(offset, None);
+            progress.skip_to(offset);
             self.books.offset_resets += 1;
             self.restart();
         }

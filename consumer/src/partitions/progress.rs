@@ -26,6 +26,8 @@ impl Round {
 pub(crate) struct Progress {
     /// Where reading began.
     origin: i64,
+    /// Where reading has come to. Records that the log no longer has move only the position.
+    read_until: i64,
     /// The offset of the next record to hand out.
     position: i64,
     /// The leader epoch of the record before each offset, for offsets from the given one up.
@@ -46,7 +48,17 @@ impl Progress {
     pub(crate) fn new(position: i64, leader_epoch: Option<i32>) -> Self {
         let epochs = VecDeque::from([(position, leader_epoch)]);
         let (undone, lease, inherited, advised_seek, unsaved) = Default::default();
-        Self { origin: position, position, epochs, undone, lease, inherited, advised_seek, unsaved }
+        Self {
+            origin: position,
+            read_until: position,
+            position,
+            epochs,
+            undone,
+            lease,
+            inherited,
+            advised_seek,
+            unsaved,
+        }
     }
 
     /// Passes over the records that an earlier owner has finished.
@@ -62,8 +74,9 @@ impl Progress {
         self.inherited = None;
     }
 
-    pub(super) fn origin(&self) -> i64 {
-        self.origin
+    /// The offsets that have been read here, and lie below `commit_point`.
+    pub(super) fn finished_work(&self, commit_point: i64) -> Range<i64> {
+        self.origin..commit_point.min(self.read_until)
     }
 
     pub(crate) fn advised_seek(&self) -> Option<i64> {
@@ -128,7 +141,14 @@ impl Progress {
             }
             self.epochs.push_back((self.position + 1, epoch));
         }
-        (self.position, self.advised_seek) = (position, None);
+        (self.position, self.read_until, self.advised_seek) = (position, position, None);
+    }
+
+    /// Moves past records that the log no longer has.
+    pub(super) fn skip_to(&mut self, position: i64) {
+        let read_until = self.read_until;
+        self.advance(position, None);
+        self.read_until = read_until;
     }
 
     /// Moves back to where a truncated log diverges. Untracked records below that stay undone.

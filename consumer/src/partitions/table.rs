@@ -207,7 +207,8 @@ impl PartitionTable {
         else {
             return false;
         };
-        point > progress.origin() && partition.stored.offset().is_none_or(|it| it.offset() < point)
+        let work = progress.finished_work(point);
+        !work.is_empty() && partition.stored.offset().is_none_or(|it| it.offset() < work.end)
     }
 
     /// Counts the acks that are still worth waiting for. A partition's task counts as one.

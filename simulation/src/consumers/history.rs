@@ -115,6 +115,10 @@ pub enum Event {
         offset: i64,
         epoch: Option<i32>,
     },
+    /// The coordinator has refused a member's commit, as it does during a rebalance.
+    CommitRefused {
+        partition: Partition,
+    },
     /// The coordinator was found to have dropped the stored offset for its age.
     Expired {
         partition: Partition,

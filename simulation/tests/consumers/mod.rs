@@ -35,5 +35,5 @@ fn the_first_seeds_meet_every_common_kind_of_event() {
     let mut kinds = HashSet::new();
     let events = (0..1000).flat_map(|seed| simulate(seed, false).events).map(|(_, event)| event);
     let mut common = events.filter(|event| !matches!(event, Event::Expired { .. }));
-    assert!(common.any(|event| kinds.insert(discriminant(&event)) && kinds.len() == 30));
+    assert!(common.any(|event| kinds.insert(discriminant(&event)) && kinds.len() == 31));
 }

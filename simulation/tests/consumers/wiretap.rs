@@ -134,7 +134,14 @@ impl Wiretap {
     ) {
         let (member, _) = self.sender(request);
         for (topic, answers) in request.topics.iter().zip(&reply.topics) {
-            answers.partitions.iter().for_each(|it| note_removal(member, it.error_code, journal));
+            for answer in answers.partitions.iter().filter(|it| !it.error_code.is_ok()) {
+                note_removal(member, answer.error_code, journal);
+                // A topic that has been deleted has no name.
+                let name = TopicPartition::new(&*topic.name, answer.partition_index);
+                if !topic.name.is_empty() && journal.owns(member, &name) {
+                    journal.write(Event::CommitRefused { partition: number(&name) });
+                }
+            }
             let answered = topic.partitions.iter().zip(&answers.partitions);
             for (sent, _) in answered.filter(|(_, answer)| answer.error_code.is_ok()) {
                 journal.write(Event::Committed {

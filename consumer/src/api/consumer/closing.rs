@@ -1,5 +1,7 @@
 //! Giving everything up and leaving the group.
 
+use std::time::Duration;
+
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Consumer;
@@ -10,6 +12,9 @@ use crate::{
     rebalance::{Callbacks, next_revocation},
     state::Shared,
 };
+
+/// The most that is kept of `close.timeout.ms` for leaving the group.
+const LEAVING: Duration = Duration::from_secs(5);
 
 impl Consumer {
     /// Gives up every partition, as a revoke does, and leaves the group. It also undoes
@@ -74,9 +79,9 @@ impl Consumer {
     async fn finish_closing(&mut self, call: &'static str) -> Result<(), Error> {
         let shared = self.handle.shared();
         let (start, limit) = (Instant::now(), shared.settings.close_timeout);
-        // The last tenth is kept for leaving, so that the group need not wait out the session.
+        // The end is kept for leaving, so that the group need not wait out the session.
         let orderly = wind_down(self.callbacks.get_mut(), &self.handle);
-        if let Ok(outcome) = timeout_at(start + limit * 9 / 10, orderly).await {
+        if let Ok(outcome) = timeout_at(start + limit - LEAVING.min(limit / 10), orderly).await {
             return outcome;
         }
         let error = shared.timed_out(call, limit, None);

@@ -46,7 +46,8 @@ async fn slow_processor_downloads_a_backlog_once(batch_bytes: usize) {
         sleep(SECOND).await;
         seconds += 1;
         let prefetched = running.handle.stats().prefetched_bytes;
-        assert!(prefetched <= PREFETCH_BOUND + batch_bytes, "{prefetched} bytes");
+        // Small batches are decoded, and copied for their acks, 64 KiB at a time.
+        assert!(prefetched <= PREFETCH_BOUND + batch_bytes.max(64 << 10), "{prefetched} bytes");
     }
     assert_downloaded_once(running.handle.stats().bytes_received, filler.log_bytes(total));
     assert!(total / seconds >= 650, "handlers waited: {total} records took {seconds} s");

@@ -219,6 +219,7 @@ impl<'a> Checker<'a> {
                 let reader = member.map(|member| self.reader(member, topic));
                 self.story(partition)?.commit(reader, offset, epoch, now)?;
             }
+            Event::CommitRefused { partition } => self.story(partition)?.refuse_commit(),
             Event::Expired { partition } => self.expire(partition, now)?,
             Event::Created { partition } => {
                 let step = self.step;

@@ -81,7 +81,7 @@ impl Start {
         }
     }
 
-    /// Whoever chose a start has replaced it by a seek, or the log has changed under it.
+    /// Whoever chose a start has replaced it by a seek, or has been kept from storing it.
     pub(super) fn forget(&mut self) {
         self.unstored = None;
     }

@@ -327,6 +327,10 @@ impl Story {
         self.start.settle(None, now)
     }
 
+    pub(super) fn refuse_commit(&mut self) {
+        self.start.forget();
+    }
+
     /// A commit may be slow to arrive, so any of the member's stretches can account for it.
     fn check_commit(
         &mut self,
@@ -342,6 +346,15 @@ impl Story {
         {
             stretch.by_reset = false;
             self.fates.waive(offset);
+        }
+        // A member that is giving a partition up can still find, or have sought, a start in a new log.
+        let is_leaving = self.succeeded.is_some() && !self.stretches.iter().any(is_own);
+        if is_leaving
+            && self.stored.is_none()
+            && reader.is_some_and(|it| self.start.may_be_late(it))
+        {
+            self.fates.waive(offset);
+            return Ok(());
         }
         let unsettled = self.fates.settled(now)..offset;
         if let Some(owed) = self.fates.last(unsettled, epoch, |fate| fate.is_owed(now)) {
