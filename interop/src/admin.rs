@@ -285,10 +285,15 @@ impl Admin {
         self.tool.call("commit_history", json!({ "group": group, "topic": topic })).await
     }
 
-    /// Limits the bytes a second that each broker gives the consumers with this `client.id`.
-    pub async fn set_fetch_quota(&self, client_id: &str, bytes_per_second: u64) -> Result<()> {
-        let args = json!({ "client_id": client_id, "rate": bytes_per_second });
-        self.tool.call("set_fetch_quota", args).await
+    /// Limits a client. `quota` is `consumer_byte_rate` or `producer_byte_rate`.
+    pub async fn set_quota(
+        &self,
+        client_id: &str,
+        quota: &str,
+        bytes_per_second: u64,
+    ) -> Result<()> {
+        let args = json!({ "client_id": client_id, "quota": quota, "rate": bytes_per_second });
+        self.tool.call("set_quota", args).await
     }
 
     /// Sets one commit of a group that has no members.

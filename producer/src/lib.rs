@@ -3,6 +3,7 @@
 mod config;
 mod delivery;
 mod error;
+mod health;
 mod message;
 mod partitioner;
 mod producer;
@@ -16,6 +17,7 @@ mod transaction;
 pub use config::{Acks, ProducerConfig};
 pub use delivery::{Delivery, Written};
 pub use error::Error;
+pub use health::Health;
 pub use message::{Message, Payload};
 /// The version of rustls that [`ProducerConfig::rustls_config`] takes.
 #[cfg(feature = "tls")]

@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, fmt, sync::Arc};
 
-use crate::{Delivery, Error, Message, ProducerConfig, Stats, session::Session};
+use crate::{Delivery, Error, Health, Message, ProducerConfig, Stats, session::Session};
 
 /// Writes records, each once and in the order in which `send` returned.
 ///
@@ -88,6 +88,11 @@ impl Producer {
     /// The producer's figures.
     pub fn stats(&self) -> Stats {
         self.0.shared.stats()
+    }
+
+    /// Whether the producer is live and ready, and if not, why. It asks no broker.
+    pub fn health(&self) -> Health {
+        self.0.shared.health()
     }
 }
 

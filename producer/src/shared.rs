@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    Error, Stats,
+    Error, Health, Stats,
     config::Settings,
     state::{Source, State, Wake},
 };
@@ -68,6 +68,10 @@ impl Shared {
         let (sent, received) =
             (counters.bytes_sent.load(Relaxed), counters.bytes_received.load(Relaxed));
         self.with(|state| state.stats(sent, received, Instant::now()))
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.with(|state| state.health(Instant::now()))
     }
 
     /// Waits until `check` gives a value. Its error says when to check again without a signal.

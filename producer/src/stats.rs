@@ -34,5 +34,5 @@ pub struct Stats {
     /// Failed attempts to reach a broker or a coordinator, most of which are retried unseen.
     pub faults: u64,
     /// What is being retried at this moment, most basic first, and at most 20.
-    pub present_faults: Vec<Error>,
+    pub active_faults: Vec<Error>,
 }

@@ -7,7 +7,7 @@ use ottla_protocol::TopicPartition;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Delivery, Error, Message, ProducerConfig, Stats,
+    Delivery, Error, Health, Message, ProducerConfig, Stats,
     session::Session,
     state::{Decision, Offsets, Serial},
 };
@@ -96,6 +96,11 @@ impl TransactionalProducer {
     /// The producer's figures.
     pub fn stats(&self) -> Stats {
         self.0.shared.stats()
+    }
+
+    /// Whether the producer is live and ready, and if not, why. It asks no broker.
+    pub fn health(&self) -> Health {
+        self.0.shared.health()
     }
 }
 

@@ -35,9 +35,9 @@ final class Administration {
         tool.action("delete_records", args ->
                 admin.deleteRecords(Map.of(partition(args), RecordsToDelete.beforeOffset(args.get("before").asLong()))).all().get());
         tool.action("alter_configs", this::alterConfigs);
-        tool.action("set_fetch_quota", args -> {
+        tool.action("set_quota", args -> {
             var client = new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, args.get("client_id").asText()));
-            var rate = new ClientQuotaAlteration.Op("consumer_byte_rate", args.get("rate").asDouble());
+            var rate = new ClientQuotaAlteration.Op(args.get("quota").asText(), args.get("rate").asDouble());
             admin.alterClientQuotas(List.of(new ClientQuotaAlteration(client, List.of(rate)))).all().get();
         });
         tool.action("reassign", args -> {

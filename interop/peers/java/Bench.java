@@ -1,7 +1,10 @@
 import com.sun.management.OperatingSystemMXBean;
+import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
@@ -45,7 +48,7 @@ public final class Bench {
         return consumer;
     }
 
-    private static void warmUp(Map<String, Object> config, String topic, long records) {
+    private static void warmUp(Map<String, Object> config, String topic, long records) throws IOException {
         Map<String, Object> other = new HashMap<>(config);
         other.putAll(Map.of("group.id", "warm-up-" + ProcessHandle.current().pid(), "auto.offset.reset", "earliest", "enable.auto.commit", false));
         try (var consumer = open(other, topic)) {
@@ -53,6 +56,9 @@ public final class Bench {
             if (records == 0) bench.add(consumer.poll(POLL));
             bench.read(consumer, records);
         }
+        // Gives the warm-up's heap back, and resets the peak of resident memory.
+        System.gc();
+        Files.writeString(Path.of("/proc/self/clear_refs"), "5");
     }
 
     private void read(Consumer<ByteBuffer, ByteBuffer> consumer, long wanted) {

@@ -14,7 +14,7 @@ async fn a_throttled_member_reads_everything_and_keeps_its_partitions() -> Resul
     const RECORDS: u64 = 20 * RATE / 100;
     let kafka = Kafka::shared().await?;
     let (topic, group) = (filled(kafka, "quota", 4, RECORDS).await?, unique("quota"));
-    kafka.admin().set_fetch_quota(&group, RATE).await?;
+    kafka.admin().set_quota(&group, "consumer_byte_rate", RATE).await?;
     let mut config = config(kafka, &group).client_id(&group);
     config.set("fetch.max.bytes", "100000")?;
     let log = Log::new(&group);
@@ -35,7 +35,7 @@ async fn a_quota_that_lets_no_fetch_through_is_reported_while_one_throttle_lasts
     let kafka = Kafka::shared().await?;
     let (topic, group) = (filled(kafka, "starved", 1, 1000).await?, unique("starved"));
     // 100 kB at this rate earn a throttle of a quarter of an hour.
-    kafka.admin().set_fetch_quota(&group, 100).await?;
+    kafka.admin().set_quota(&group, "consumer_byte_rate", 100).await?;
     let config = config(kafka, &group).client_id(&group);
     let config = config.fault_report_interval(Duration::from_secs(2));
     let mut consumer = ottla_consumer::Consumer::connect(config).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Source, State, faults::Pace, partition::Partition};
-use crate::{Error, Stats};
+use crate::{Error, Health, Stats};
 
 /// Failures are traced in sums, at most this often.
 const FAILURE_WARNINGS: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ impl State {
         }
     }
 
-    fn present_faults(&self) -> impl Iterator<Item = &Error> {
+    fn active_faults(&self) -> impl Iterator<Item = &Error> {
         let busy = self.batches.partitions().iter().filter(|it| !it.is_idle());
         let own = busy.filter_map(|it| it.leader().err().or(it.queue.last_error()));
         self.faults.errors().chain(self.topics.faults()).chain(own)
@@ -48,7 +48,7 @@ impl State {
 
     /// The most basic fault that stands, to explain a timeout.
     pub(crate) fn root_cause(&self) -> Option<Error> {
-        self.present_faults().next().cloned()
+        self.active_faults().next().cloned()
     }
 
     fn longest_wait(&self, now: Instant) -> Option<Duration> {
@@ -78,6 +78,16 @@ impl State {
             .then(|| Warning::Delayed { waited, cause: persistent.or_else(|| self.root_cause()) })
     }
 
+    pub(crate) fn health(&self, now: Instant) -> Health {
+        let limit = self.settings.fault_report_interval + self.settings.linger.0;
+        let delay = || {
+            let is_late = self.longest_wait(now) >= Some(limit);
+            is_late.then(|| Error::timeout("a record's delivery", limit, self.root_cause()))
+        };
+        let stopped = self.check_running().err();
+        Health { problem: stopped.or_else(|| self.faults.persistent().cloned()).or_else(delay) }
+    }
+
     pub(crate) fn stats(&self, bytes_sent: u64, bytes_received: u64, now: Instant) -> Stats {
         const FAULTS_SHOWN: usize = 20;
         let counts = self.batches.counts();
@@ -93,7 +103,7 @@ impl State {
             bytes_sent,
             bytes_received,
             faults: self.faults.raised(),
-            present_faults: self.present_faults().take(FAULTS_SHOWN).cloned().collect(),
+            active_faults: self.present_faults().take(FAULTS_SHOWN).cloned().collect(),
         }
     }
 }

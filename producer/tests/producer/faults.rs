@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::support::*;
 
 tests! {
+    health_follows_an_outage_and_a_close,
     each_record_is_written_once_whatever_befalls_a_request_among_five,
     a_new_leader_is_followed_at_its_predecessors_word,
     a_large_batch_is_split_and_only_a_large_record_fails,
@@ -121,7 +122,7 @@ async fn an_outage_expires_records_as_not_written_and_a_lost_answer_as_unknown()
     hold.release();
     offsets(send(&producer, 0, 1..2).await).await;
     assert_eq!(numbers(&cluster, 0), up_to(2));
-    assert!(producer.stats().present_faults.is_empty());
+    assert!(producer.stats().active_faults.is_empty());
 }
 
 async fn a_producer_that_brokers_forgot_carries_on() {
@@ -163,4 +164,22 @@ async fn a_refused_producer_id_fails_connect_with_advice() {
     cluster.on::<InitProducerIdRequest>().always().fail(ErrorCode::CLUSTER_AUTHORIZATION_FAILED);
     let error = Producer::connect(config(&cluster)).await.unwrap_err();
     assert!(error.to_string().contains("turn `enable.idempotence` off"), "{error}");
+}
+
+async fn health_follows_an_outage_and_a_close() {
+    let cluster = cluster(1);
+    let producer = connect(config(&cluster).fault_report_interval(ms(5000))).await;
+    let state = || (producer.health().is_live(), producer.health().is_ready());
+    cluster.all_links().refuse();
+    let deliveries = send(&producer, 0, 0..1).await;
+    assert_eq!(state(), (true, true));
+    sleep(ms(6000)).await;
+    assert_eq!(state(), (true, false));
+    assert!(producer.health().to_string().contains("cannot reach broker"), "{}", producer.health());
+
+    cluster.all_links().restore();
+    offsets(deliveries).await;
+    assert_eq!(producer.health().to_string(), "ok");
+    producer.close().await.unwrap();
+    assert_eq!(state(), (false, false));
 }

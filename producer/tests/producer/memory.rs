@@ -35,7 +35,7 @@ async fn a_dead_partition_fills_its_share_and_the_others_go_on() {
     );
     offsets(send(&producer, 1, 0..50_000).await).await;
     let stats = producer.stats();
-    assert!(stats.longest_wait >= Some(ms(1000)) && stats.present_faults.len() == 1, "{stats:?}");
+    assert!(stats.longest_wait >= Some(ms(1000)) && stats.active_faults.len() == 1, "{stats:?}");
 
     cluster.partition(TOPIC, 0).move_leader(cluster.partition(TOPIC, 0).replicas()[0]);
     producer.close().await.unwrap();

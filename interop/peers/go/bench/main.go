@@ -33,7 +33,7 @@ func cpuTime() int64 {
 }
 
 func options(topic string, settings []string) []kgo.Opt {
-	options := []kgo.Opt{kgo.ConsumeTopics(topic)}
+	options := []kgo.Opt{kgo.ConsumeTopics(topic), kgo.WithPools(new(pools))}
 	for _, setting := range settings {
 		switch key, value, _ := strings.Cut(setting, "="); {
 		case key == "bootstrap.servers":
@@ -75,6 +75,7 @@ func main() {
 	handle := func(record *kgo.Record) {
 		checksum += (record.Offset+1)*int64(len(record.Key)+len(record.Value)+int(record.Value[10])) + int64(record.Partition)
 		count++
+		record.Recycle()
 	}
 	if mode == "tail" {
 		handle = func(record *kgo.Record) {

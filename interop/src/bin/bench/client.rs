@@ -39,13 +39,13 @@ impl Client {
         match self {
             Self::Ottla => "`poll` on a current-thread runtime",
             Self::Floor => {
-                "one blocking socket, 16 MiB fetches into a reused buffer, CRC, decompression and a walk"
+                "one blocking socket, fetches as large as ottla's into a reused buffer, CRC, decompression and a walk"
             }
             Self::Kacrab => "0.4, `poll` on a current-thread runtime",
             Self::Rdkafka => "0.40 with librdkafka 2.16, `BaseConsumer::poll`",
-            Self::FranzGo => "1.22.3, `PollRecords`",
+            Self::FranzGo => "1.22.3, `PollRecords`, with pools for records and buffers",
             Self::Java => {
-                "4.4.0, `ByteBuffer` keys and values, after a warm-up pass in the same JVM"
+                "4.4.0, `ByteBuffer` keys and values, after a warm-up pass that its memory leaves out"
             }
         }
     }

@@ -17,7 +17,10 @@ use crate::job::{Job, Tally};
 
 /// The last version that names topics.
 const VERSION: i16 = 12;
-const RESPONSE_BYTES: i32 = 16 << 20;
+/// As in ottla: a small response stays in cache, but many partitions make each request costly.
+const SMALL_RESPONSE: i32 = 2 << 20;
+const LARGE_RESPONSE: i32 = 16 << 20;
+const MANY_PARTITIONS: i32 = 256;
 
 pub(crate) fn run(job: &Job) -> Result<()> {
     let setting = |name| {
@@ -31,11 +34,13 @@ pub(crate) fn run(job: &Job) -> Result<()> {
         partition_max_bytes: 1 << 20,
         ..Default::default()
     };
-    let partitions = (0..setting("partitions")?.parse()?).map(partition).collect();
+    let count = setting("partitions")?.parse()?;
+    let max_bytes = if count < MANY_PARTITIONS { SMALL_RESPONSE } else { LARGE_RESPONSE };
+    let partitions = (0..count).map(partition).collect();
     let topics = vec![FetchTopic { topic: job.topic.clone(), partitions, ..Default::default() }];
-    let mut request = FetchRequest { max_bytes: RESPONSE_BYTES, topics, ..Default::default() };
+    let mut request = FetchRequest { max_bytes, topics, ..Default::default() };
 
-    let (mut output, mut input) = (BytesMut::new(), BytesMut::zeroed(2 * RESPONSE_BYTES as usize));
+    let (mut output, mut input) = (BytesMut::new(), BytesMut::zeroed(2 * max_bytes as usize));
     let mut inflater = Inflater { zstd: zstd_safe::DCtx::create(), buffer: vec![0; 16 << 20] };
     while tally.wants_more() {
         output.clear();

@@ -10,8 +10,8 @@ use crate::{processor, replay};
 
 pub(crate) fn run(job: &Job) -> Result<()> {
     let mut builder = match job.variant.as_str() {
-        "multi-thread" | "replay" => Builder::new_multi_thread(),
-        _ => Builder::new_current_thread(),
+        "plain" | "processor-alone" => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
     };
     let runtime = builder.enable_all().build()?;
     match job.variant.as_str() {
@@ -87,7 +87,11 @@ async fn consume(job: &Job) -> Result<()> {
         "processor" if job.mode == Mode::Slow => {
             return processor::slow(consumer, job.records, tally).await;
         }
-        "processor" => return processor::empty(consumer, job.records, tally).await,
+        "processor" | "processor-alone" => {
+            return processor::empty(consumer, job.records, tally).await;
+        }
+        "batches" => return processor::batches(consumer, job.records, tally).await,
+        "partitions" => return processor::partitions(consumer, job.records, tally).await,
         "handlers" => return processor::busy(consumer, job.records).await,
         other => bail!("unknown variant {other}"),
     }

@@ -61,13 +61,21 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
 
     let mut text = table(
         "CPU, in nanoseconds a record",
-        &columns(&["ottla, multi-thread", "ottla ÷ floor", "best peer ÷ ottla"]),
+        &columns(&[
+            "ottla, multi-thread",
+            "Its spread",
+            "ottla ÷ floor",
+            "best peer ÷ ottla",
+            "best peer ÷ multi-thread",
+        ]),
         SHAPES.map(|shape| {
             let (name, metric) = (shape.name, Metric::Cpu);
             let threads = ottla(name, "multi-thread", metric).map(figure);
             let above_floor =
                 ratio(ottla(name, "plain", metric), plain(name, Client::Floor, metric));
-            row(shape.title, name, metric, vec![threads, above_floor, lead(name, "plain", metric)])
+            let spread = results.spread((name, Client::Ottla, "multi-thread"), metric);
+            let leads = ["plain", "multi-thread"].map(|variant| lead(name, variant, metric));
+            row(shape.title, name, metric, [&[threads, spread, above_floor][..], &leads].concat())
         }),
     );
     text += &table(
@@ -94,19 +102,17 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
         }),
     );
     text += &table(
-        "ottla's other calls, on 100 B",
-        &["CPU ns", "best peer ÷ it", "rdkafka ÷ it", "Million a second", "it ÷ rdkafka"]
-            .map(String::from),
+        "ottla's calls, on 100 B and a multi-thread runtime",
+        &["CPU ns", "Spread", "it ÷ `poll`", "rdkafka ÷ it", "Million a second"].map(String::from),
         CALLS.map(|(name, variant, title)| {
             let [cpu, rate] =
                 [Metric::Cpu, Metric::Rate].map(|metric| ottla(name, variant, metric));
-            let rdkafka = |metric| plain(name, Client::Rdkafka, metric);
             let cells = vec![
                 cpu.map(figure),
-                lead(name, variant, Metric::Cpu),
-                ratio(rdkafka(Metric::Cpu), cpu),
+                results.spread((name, Client::Ottla, variant), Metric::Cpu),
+                ratio(cpu, ottla(name, "multi-thread", Metric::Cpu)),
+                ratio(plain(name, Client::Rdkafka, Metric::Cpu), cpu),
                 rate.map(figure),
-                ratio(rate, rdkafka(Metric::Rate)),
             ];
             (title.to_owned(), cells)
         }),
@@ -152,7 +158,7 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
     );
     text += &table(
         "Waiting, in milliseconds",
-        &columns(&["best peer ÷ ottla"]),
+        &columns(&["ottla's spread", "best peer ÷ ottla"]),
         [
             ("To the first record", PLAIN.name, Metric::FirstRecord),
             ("Produce to poll at 1,000 records a second, p50", LIVE, Metric::LatencyP50),
@@ -165,7 +171,10 @@ pub(crate) fn markdown(options: &Options, results: &Results) -> String {
             ("Cooperative handover: longest wait on one that stays", LIVE, Metric::StayingPause),
             ("CPU for each idle second", IDLE, Metric::IdleCpu),
         ]
-        .map(|(title, name, metric)| row(title, name, metric, vec![lead(name, "plain", metric)])),
+        .map(|(title, name, metric)| {
+            let spread = results.spread((name, Client::Ottla, "plain"), metric);
+            row(title, name, metric, vec![spread, lead(name, "plain", metric)])
+        }),
     );
     text + &flow(options, results) + &method(options, results)
 }

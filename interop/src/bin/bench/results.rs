@@ -55,6 +55,12 @@ impl Results {
         Some(quantile(samples, 0.5))
     }
 
+    /// The lowest and the highest of the rounds.
+    pub(crate) fn spread(&self, entry: Entry, metric: Metric) -> Option<String> {
+        let samples = self.samples.get(&(entry, metric))?;
+        Some(format!("{} to {}", figure(quantile(samples, 0.0)), figure(quantile(samples, 1.0))))
+    }
+
     /// The best figure of any peer in any variant.
     pub(crate) fn best_peer(&self, name: &str, metric: Metric) -> Option<f64> {
         let entries = self

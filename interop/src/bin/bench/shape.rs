@@ -137,11 +137,15 @@ pub(crate) const REPLAYED: [Shape; 3] = [LZ4, ZSTD, GZIP];
 pub(crate) const DECODERS: [(&str, usize); 2] = [("replay", 0), ("replay-ahead", 2)];
 
 /// ottla's other ways to read: the name of the shape, that of the variant, and a title.
-pub(crate) const CALLS: [(&str, &str, &str); 6] = [
+pub(crate) const CALLS: [(&str, &str, &str); 10] = [
+    (PLAIN.name, "multi-thread", "`poll`"),
     (PLAIN.name, "recv", "`recv`"),
     (PLAIN.name, "tracked", "`poll_tracked`, all acked"),
     (PLAIN.name, "stream", "`stream`, all acked"),
     (PLAIN.name, "processor", "`Processor` by key, empty handler, all keys distinct"),
+    (PLAIN.name, "processor-alone", "The same on a current-thread runtime"),
+    (PLAIN.name, "batches", "`BatchProcessor`, empty handler"),
+    (PLAIN.name, "partitions", "`run_partitions`, empty tasks"),
     (WIDE.name, "tracked", "`poll_tracked`, lz4 on 1,000 partitions"),
     (WIDE.name, "processor", "`Processor`, lz4 on 1,000 partitions"),
 ];
@@ -157,7 +161,7 @@ impl Shape {
         match client {
             Client::Floor if self.tls => vec![],
             Client::Ottla => {
-                let calls = CALLS.into_iter().filter(|(name, ..)| *name == self.name);
+                let calls = CALLS[1..].iter().filter(|(name, ..)| *name == self.name);
                 ["plain", "multi-thread"].into_iter().chain(calls.map(|call| call.1)).collect()
             }
             Client::Kacrab if self.name == PLAIN.name => vec!["plain", "multi-thread"],

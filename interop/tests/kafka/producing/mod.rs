@@ -163,21 +163,18 @@ async fn weaker_acks_and_the_brokers_own_timestamps_work() -> Result<()> {
 async fn a_throttled_producer_writes_each_record_once() -> Result<()> {
     let kafka = Kafka::shared().await?;
     let topic = kafka.topic("quota", 2).await?;
-    let mut command = cache::java(Version::default()).await?;
-    command.args(["kafka.admin.ConfigCommand", "--bootstrap-server", kafka.address(), "--alter"]);
-    command.args(["--add-config", "producer_byte_rate=100000", "--client", &topic]);
-    tokio::task::spawn_blocking(move || cache::run(&mut command)).await??;
+    kafka.admin().set_quota(&topic, "producer_byte_rate", 100_000).await?;
 
-    // A quota allows a burst of about ten seconds' worth. The rest takes about five seconds more.
+    // A quota allows a burst of about ten seconds' worth. The rest takes about ten seconds more.
     let producer =
         Producer::connect(config(kafka).client_id(&topic).max_request_size(50_000)).await?;
     let start = std::time::Instant::now();
-    for _ in 0..1500 {
+    for _ in 0..2000 {
         producer.send(Message::to(&topic).value(&[0; 1000])).await?;
     }
     producer.flush().await?;
     assert!(start.elapsed().as_secs() >= 2, "the broker did not throttle");
-    assert_eq!(kafka.admin().end_offsets(&topic).await?.values().sum::<i64>(), 1500);
+    assert_eq!(kafka.admin().end_offsets(&topic).await?.values().sum::<i64>(), 2000);
     assert_eq!(producer.stats().faults, 0);
     Ok(())
 }
