@@ -103,7 +103,7 @@ impl State {
             bytes_sent,
             bytes_received,
             faults: self.faults.raised(),
-            active_faults: self.present_faults().take(FAULTS_SHOWN).cloned().collect(),
+            active_faults: self.active_faults().take(FAULTS_SHOWN).cloned().collect(),
         }
     }
 }

@@ -106,6 +106,7 @@ impl Consumer {
         Ok((!records.is_empty()).then_some(records))
     }
 
+    #[cfg(feature = "producer")]
     pub(crate) async fn poll_at_most(&mut self, records: usize) -> Result<Records, Error> {
         self.poll_with(PollLimits { records, tracked: false, ends: Ends::Ignored }).await
     }
