@@ -15,7 +15,7 @@ use futures_core::future::BoxFuture;
 use libgssapi::{
     context::{ClientCtx, CtxFlags, SecurityContext},
     credential::{Cred, CredUsage},
-    error::Error as GssError,
+    error::{Error as GssError, MajorFlags},
     name::Name,
     oid::{GSS_MECH_KRB5, GSS_NT_HOSTBASED_SERVICE, GSS_NT_KRB5_PRINCIPAL},
 };
@@ -176,7 +176,10 @@ fn failure(what: &str, error: GssError, advice: &str) -> NoCredential {
     // The library's text opens with words that fit any failure, and has the cause in brackets.
     let text = error.to_string();
     let cause = text.split_once(" (").and_then(|(_, cause)| cause.strip_suffix(')'));
-    let cause = cause.filter(|_| error.minor != 0).unwrap_or(&text);
+    let cause = match error.major.bits() == MajorFlags::GSS_S_CREDENTIALS_EXPIRED.bits() {
+        true => "it has expired",
+        false => cause.filter(|_| error.minor != 0).unwrap_or(&text),
+    };
     match error.minor {
         KDC_UNREACHABLE => NoCredential::Unavailable(format!("{what}: {cause}")),
         _ => NoCredential::Refused(format!("{what} ({cause}); {advice}")),
