@@ -48,6 +48,9 @@ fn row(api: ApiKey) -> Option<fn(E) -> Reaction> {
         ApiKey::JoinGroup => join_group,
         ApiKey::SyncGroup | ApiKey::Heartbeat | ApiKey::LeaveGroup => member,
         ApiKey::ConsumerGroupHeartbeat => consumer_group_heartbeat,
+        ApiKey::ShareGroupHeartbeat => share_group_heartbeat,
+        ApiKey::ShareFetch => share_fetch,
+        ApiKey::ShareAcknowledge => share_acknowledge,
         ApiKey::InitProducerId
         | ApiKey::AddPartitionsToTxn
         | ApiKey::AddOffsetsToTxn
@@ -133,6 +136,48 @@ fn consumer_group_heartbeat(code: E) -> Reaction {
         (E::UNKNOWN_SERVER_ERROR, _) => Report,
         (_, Report) => Fatal,
         (_, reaction) => reaction,
+    }
+}
+
+/// `GROUP_ID_NOT_FOUND` is the answer to a join when the group is of another kind, and to a later
+/// heartbeat when the group was deleted. Only the caller knows which it sent.
+fn share_group_heartbeat(code: E) -> Reaction {
+    match code {
+        E::GROUP_ID_NOT_FOUND | E::GROUP_MAX_SIZE_REACHED => Report,
+        _ => consumer_group_heartbeat(code),
+    }
+}
+
+/// After an error of the share session, asking again means opening a new session.
+fn share_fetch(code: E) -> Reaction {
+    match code {
+        E::SHARE_SESSION_NOT_FOUND
+        | E::INVALID_SHARE_SESSION_EPOCH
+        | E::SHARE_SESSION_LIMIT_REACHED => Retry,
+        // The leader passes on what the share coordinator, which stores its state, told it.
+        E::COORDINATOR_NOT_AVAILABLE | E::COORDINATOR_LOAD_IN_PROGRESS | E::NOT_COORDINATOR => {
+            Retry
+        }
+        E::FENCED_STATE_EPOCH => Refresh,
+        _ => fetch(code),
+    }
+}
+
+/// Also for the acknowledgements that a ShareFetch carries. Only `Retry` allows sending them again:
+/// locks do not move to a new leader, so after `Refresh` they have failed, as after `Report`.
+fn share_acknowledge(code: E) -> Reaction {
+    match code {
+        E::UNKNOWN_TOPIC_OR_PARTITION
+        | E::NOT_LEADER_OR_FOLLOWER
+        | E::FENCED_LEADER_EPOCH
+        | E::FENCED_STATE_EPOCH
+        | E::UNKNOWN_TOPIC_ID => Refresh,
+        E::REQUEST_TIMED_OUT
+        | E::KAFKA_STORAGE_ERROR
+        | E::COORDINATOR_NOT_AVAILABLE
+        | E::COORDINATOR_LOAD_IN_PROGRESS
+        | E::NOT_COORDINATOR => Retry,
+        _ => Report,
     }
 }
 

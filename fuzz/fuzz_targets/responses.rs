@@ -28,6 +28,9 @@ const APIS: &[fn(u8, &Bytes)] = &[
     check::<ProduceRequest>,
     check::<SaslAuthenticateRequest>,
     check::<SaslHandshakeRequest>,
+    check::<ShareAcknowledgeRequest>,
+    check::<ShareFetchRequest>,
+    check::<ShareGroupHeartbeatRequest>,
     check::<SyncGroupRequest>,
     check::<TxnOffsetCommitRequest>,
 ];

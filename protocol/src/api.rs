@@ -86,6 +86,9 @@ api_keys! {
     TxnOffsetCommit = 28, 0..=4, Some(3), opt_in 0..=6;
     SaslAuthenticate = 36, 0..=2, Some(2);
     ConsumerGroupHeartbeat = 68, 1..=1, Some(0);
+    ShareGroupHeartbeat = 76, 1..=1, Some(0);
+    ShareFetch = 78, 1..=2, Some(0);
+    ShareAcknowledge = 79, 1..=2, Some(0);
 }
 
 impl ApiKey {

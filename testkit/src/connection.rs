@@ -130,6 +130,9 @@ impl Peer {
             ProduceRequest,
             SaslAuthenticateRequest,
             SaslHandshakeRequest,
+            ShareAcknowledgeRequest,
+            ShareFetchRequest,
+            ShareGroupHeartbeatRequest,
             SyncGroupRequest,
             TxnOffsetCommitRequest
         );
@@ -158,6 +161,7 @@ impl Peer {
         let mut call = Call {
             shared: &self.path.shared,
             broker: self.path.connection.broker,
+            connection: self.path.connection.id,
             version: header.api_version,
             client_id: header.client_id.as_deref().unwrap_or_default(),
             failure: None,

@@ -32,6 +32,9 @@ mod offset_for_leader_epoch;
 mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_heartbeat;
 mod sync_group;
 mod txn_offset_commit;
 
@@ -40,5 +43,6 @@ pub use self::{
     describe_groups::*, end_txn::*, fetch::*, find_coordinator::*, heartbeat::*,
     init_producer_id::*, join_group::*, leave_group::*, list_offsets::*, metadata::*,
     offset_commit::*, offset_fetch::*, offset_for_leader_epoch::*, produce::*,
-    sasl_authenticate::*, sasl_handshake::*, sync_group::*, txn_offset_commit::*,
+    sasl_authenticate::*, sasl_handshake::*, share_acknowledge::*, share_fetch::*,
+    share_group_heartbeat::*, sync_group::*, txn_offset_commit::*,
 };

@@ -31,6 +31,9 @@ macro_rules! for_each_api {
         $check::<AddOffsetsToTxnRequest>();
         $check::<EndTxnRequest>();
         $check::<TxnOffsetCommitRequest>();
+        $check::<ShareGroupHeartbeatRequest>();
+        $check::<ShareFetchRequest>();
+        $check::<ShareAcknowledgeRequest>();
     }};
 }
 pub(crate) use for_each_api;

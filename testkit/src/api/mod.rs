@@ -20,6 +20,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sasl;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_heartbeat;
 mod sync_group;
 mod txn_offset_commit;
 
@@ -60,6 +63,7 @@ pub(crate) enum Reply {
 pub(crate) struct Call<'a> {
     pub(crate) shared: &'a Shared,
     pub(crate) broker: i32,
+    pub(crate) connection: u64,
     pub(crate) version: i16,
     pub(crate) client_id: &'a str,
     /// The error that a hook wants answered.
