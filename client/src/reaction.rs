@@ -56,6 +56,19 @@ fn row(api: ApiKey) -> Option<fn(E) -> Reaction> {
         | ApiKey::AddOffsetsToTxn
         | ApiKey::EndTxn => transaction,
         ApiKey::TxnOffsetCommit => txn_offset_commit,
+        ApiKey::ListGroups
+        | ApiKey::DeleteGroups
+        | ApiKey::OffsetDelete
+        | ApiKey::ConsumerGroupDescribe
+        | ApiKey::ShareGroupDescribe
+        | ApiKey::DescribeShareGroupOffsets
+        | ApiKey::AlterShareGroupOffsets
+        | ApiKey::DeleteShareGroupOffsets => coordinator,
+        ApiKey::CreateTopics
+        | ApiKey::CreatePartitions
+        | ApiKey::DeleteTopics
+        | ApiKey::DescribeConfigs
+        | ApiKey::IncrementalAlterConfigs => controller,
         // The producer has Produce's row, which must also say whether a batch may be written.
         _ => return None,
     })
@@ -88,6 +101,15 @@ fn coordinator(code: E) -> Reaction {
         | E::NOT_COORDINATOR
         | E::REQUEST_TIMED_OUT
         | E::NETWORK_EXCEPTION => FindCoordinator,
+        _ => Report,
+    }
+}
+
+/// `REQUEST_TIMED_OUT` is reported, since the controller may still make the change.
+fn controller(code: E) -> Reaction {
+    match code {
+        E::NOT_CONTROLLER => Refresh,
+        E::THROTTLING_QUOTA_EXCEEDED => Retry,
         _ => Report,
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 
 macro_rules! api_keys {
     ($($name:ident = $code:literal, $versions:expr, $flexible:expr $(, opt_in $all:expr)?;)*) => {
-        /// One of the Kafka APIs that consumers and producers use.
+        /// One of the Kafka APIs that consumers, producers and their operators use.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum ApiKey {$(
@@ -76,19 +76,32 @@ api_keys! {
     LeaveGroup = 13, 2..=5, Some(4);
     SyncGroup = 14, 2..=5, Some(4);
     DescribeGroups = 15, 2..=5, Some(5);
+    ListGroups = 16, 0..=5, Some(3);
     SaslHandshake = 17, 1..=1, None;
     ApiVersions = 18, 0..=4, Some(3);
+    CreateTopics = 19, 2..=7, Some(5);
+    DeleteTopics = 20, 1..=5, Some(4);
     InitProducerId = 22, 0..=5, Some(2);
     OffsetForLeaderEpoch = 23, 3..=4, Some(4);
     AddPartitionsToTxn = 24, 0..=3, Some(3);
     AddOffsetsToTxn = 25, 0..=4, Some(3);
     EndTxn = 26, 0..=4, Some(3), opt_in 0..=5;
     TxnOffsetCommit = 28, 0..=4, Some(3), opt_in 0..=6;
+    DescribeConfigs = 32, 1..=4, Some(4);
     SaslAuthenticate = 36, 0..=2, Some(2);
+    CreatePartitions = 37, 0..=3, Some(2);
+    DeleteGroups = 42, 0..=2, Some(2);
+    IncrementalAlterConfigs = 44, 0..=1, Some(1);
+    OffsetDelete = 47, 0..=0, None;
     ConsumerGroupHeartbeat = 68, 1..=1, Some(0);
+    ConsumerGroupDescribe = 69, 0..=1, Some(0);
     ShareGroupHeartbeat = 76, 1..=1, Some(0);
+    ShareGroupDescribe = 77, 1..=1, Some(0);
     ShareFetch = 78, 1..=2, Some(0);
     ShareAcknowledge = 79, 1..=2, Some(0);
+    DescribeShareGroupOffsets = 90, 0..=1, Some(0);
+    AlterShareGroupOffsets = 91, 0..=0, Some(0);
+    DeleteShareGroupOffsets = 92, 0..=0, Some(0);
 }
 
 impl ApiKey {

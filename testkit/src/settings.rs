@@ -47,7 +47,15 @@ impl Release {
             ApiKey::AddOffsetsToTxn | ApiKey::EndTxn => (1, 3, 4),
             ApiKey::TxnOffsetCommit => (2, 3, 4),
             ApiKey::SaslAuthenticate => (0, 2, 2),
-            ApiKey::ConsumerGroupHeartbeat => (-1, -1, 0),
+            ApiKey::ConsumerGroupHeartbeat | ApiKey::ConsumerGroupDescribe => (-1, -1, 0),
+            ApiKey::ListGroups => (2, 4, 5),
+            ApiKey::CreateTopics => (3, 7, 7),
+            ApiKey::DeleteTopics => (3, 6, 6),
+            ApiKey::DescribeConfigs => (2, 4, 4),
+            ApiKey::CreatePartitions => (1, 3, 3),
+            ApiKey::DeleteGroups => (1, 2, 2),
+            ApiKey::IncrementalAlterConfigs => (-1, 1, 1),
+            ApiKey::OffsetDelete => (-1, 0, 0),
             _ => (-1, -1, -1),
         };
         let max = match self {

@@ -29,7 +29,7 @@ structures! {
     }
 }
 
-struct Redacted<T>(T);
+pub(super) struct Redacted<T>(pub(super) T);
 
 impl<T> fmt::Debug for Redacted<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -34,6 +34,19 @@ macro_rules! for_each_api {
         $check::<ShareGroupHeartbeatRequest>();
         $check::<ShareFetchRequest>();
         $check::<ShareAcknowledgeRequest>();
+        $check::<ListGroupsRequest>();
+        $check::<CreateTopicsRequest>();
+        $check::<DeleteTopicsRequest>();
+        $check::<DescribeConfigsRequest>();
+        $check::<CreatePartitionsRequest>();
+        $check::<DeleteGroupsRequest>();
+        $check::<IncrementalAlterConfigsRequest>();
+        $check::<OffsetDeleteRequest>();
+        $check::<ConsumerGroupDescribeRequest>();
+        $check::<ShareGroupDescribeRequest>();
+        $check::<DescribeShareGroupOffsetsRequest>();
+        $check::<AlterShareGroupOffsetsRequest>();
+        $check::<DeleteShareGroupOffsetsRequest>();
     }};
 }
 pub(crate) use for_each_api;
