@@ -114,6 +114,11 @@ impl Broker {
         self.shared.state().nodes.known(self.id).sessions.len()
     }
 
+    /// How many share sessions it holds.
+    pub fn share_sessions(&self) -> usize {
+        self.shared.state().shares.sessions.count_at(self.id)
+    }
+
     /// Forgets its fetch sessions, as when its cache is full.
     pub fn evict_fetch_sessions(&self) {
         self.shared.control(|state| state.nodes.known(self.id).sessions.clear());

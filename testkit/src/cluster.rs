@@ -5,7 +5,7 @@ use tokio::task::AbortHandle;
 
 use crate::{
     Broker, ClusterBuilder, Connecting, Connection, Group, Link, Partition, Received, Release,
-    Rule, TransactionalId, TransactionalProducer,
+    Rule, ShareGroup, TransactionalId, TransactionalProducer,
     network::{Route, Target, Transport},
     nodes::{Node, Status},
     settings::Settings,
@@ -230,6 +230,11 @@ impl Cluster {
     /// One consumer group: its members, its commits and its coordinator. It need not exist yet.
     pub fn group(&self, id: &str) -> Group {
         Group { shared: self.shared().clone(), id: id.to_owned() }
+    }
+
+    /// One share group: its settings, and what became of its records. It need not exist yet.
+    pub fn share_group(&self, id: &str) -> ShareGroup {
+        ShareGroup { shared: self.shared().clone(), id: id.to_owned() }
     }
 
     /// Starts a hook for requests of one type.

@@ -10,6 +10,9 @@ use crate::{
 
 /// One consumer group of a cluster, under either protocol. Made by
 /// [`Cluster::group`](crate::Cluster::group).
+///
+/// It also has the members and the coordinator of a [`ShareGroup`](crate::ShareGroup), whose epochs
+/// work like those of a KIP-848 group.
 #[derive(Clone)]
 pub struct Group {
     pub(crate) shared: Arc<Shared>,
@@ -40,6 +43,7 @@ impl Group {
             Membership::Absent => Vec::new(),
             Membership::Classic(group) => group.describe(),
             Membership::Consumer(group) => group.describe(),
+            Membership::Share(group) => group.describe(),
         })
     }
 
@@ -49,6 +53,7 @@ impl Group {
             Membership::Absent => 0,
             Membership::Classic(group) => group.generation(),
             Membership::Consumer(group) => group.epoch(),
+            Membership::Share(group) => group.epoch(),
         })
     }
 
@@ -63,6 +68,7 @@ impl Group {
             Membership::Absent => None,
             Membership::Classic(group) => group.protocol().map(str::to_owned),
             Membership::Consumer(group) => Some(group.assignor().name().to_owned()),
+            Membership::Share(_) => Some("simple".to_owned()),
         })
     }
 
@@ -73,6 +79,7 @@ impl Group {
             Membership::Absent => false,
             Membership::Classic(group) => group.is_stable(),
             Membership::Consumer(group) => group.is_stable(),
+            Membership::Share(group) => group.is_stable(),
         })
     }
 
@@ -82,6 +89,7 @@ impl Group {
             Membership::Absent => {}
             Membership::Classic(group) => group.rebalance(),
             Membership::Consumer(group) => group.rebalance(),
+            Membership::Share(group) => group.rebalance(),
         });
     }
 
@@ -91,6 +99,7 @@ impl Group {
             Membership::Absent => false,
             Membership::Classic(group) => group.evict(member_id),
             Membership::Consumer(group) => group.evict(member_id),
+            Membership::Share(group) => group.evict(member_id),
         })
     }
 

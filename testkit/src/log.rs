@@ -40,7 +40,13 @@ pub(crate) struct Span<'a> {
     len: usize,
 }
 
-impl Span<'_> {
+impl<'a> Span<'a> {
+    /// The batches, without one that is cut off.
+    pub(crate) fn whole_batches(&self) -> &'a [Stored] {
+        let is_cut = self.batches.iter().map(|batch| batch.bytes.len()).sum::<usize>() > self.len;
+        &self.batches[..self.batches.len() - usize::from(is_cut)]
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -174,17 +180,17 @@ impl Log {
             .collect()
     }
 
+    pub(crate) fn is_aborted(&self, batch: &Stored) -> bool {
+        let mut aborted = self.aborted_from(batch.base);
+        let covers = |producer| aborted.any(|it| it.producer == producer && it.first <= batch.base);
+        batch.producer().is_some_and(covers)
+    }
+
     /// The records that a reader at one isolation level is given.
     pub(crate) fn records(&self, committed: bool) -> impl Iterator<Item = &(i64, Record)> {
-        let is_aborted = |batch: &Stored| {
-            let mut aborted = self.aborted_from(batch.base);
-            let covers =
-                |producer| aborted.any(|it| it.producer == producer && it.first <= batch.base);
-            batch.producer().is_some_and(covers)
-        };
         self.batches[..self.index(self.visible_end(committed))]
             .iter()
-            .filter(move |batch| !(committed && is_aborted(batch)))
+            .filter(move |batch| !(committed && self.is_aborted(batch)))
             .flat_map(Stored::records)
             .filter(|(offset, _)| *offset >= self.start)
     }

@@ -18,6 +18,7 @@ use crate::{
     network::Network,
     nodes::Nodes,
     settings::Settings,
+    share::Shares,
     sync::lock,
     topics::Topics,
     traffic::Traffic,
@@ -29,6 +30,7 @@ pub(crate) struct State {
     pub(crate) nodes: Nodes,
     pub(crate) topics: Topics,
     pub(crate) groups: Groups,
+    pub(crate) shares: Shares,
     pub(crate) transactions: Transactions,
     pub(crate) network: Network,
     pub(crate) traffic: Traffic,
@@ -42,7 +44,10 @@ pub(crate) struct State {
 impl State {
     fn next_deadline(&self, settings: &Settings) -> Option<Instant> {
         let groups = self.groups.next_deadline(settings.offsets_retention);
-        groups.into_iter().chain(self.transactions.next_deadline()).min()
+        [groups, self.shares.next_deadline(), self.transactions.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Writes the markers of transactions that have ended, and applies them to their offsets.
@@ -73,8 +78,8 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     /// Anything changed.
     pub(crate) changed: Notify,
-    /// A log has grown, or the test changed something. Parked fetches and silenced connections wait
-    /// for this, so that other requests do not wake them.
+    /// A log has grown, a share group's records were unlocked, or the test changed something. Parked
+    /// fetches and silenced connections wait for this, so that other requests do not wake them.
     pub(crate) controlled: Notify,
     /// A link was given a delay or a bandwidth.
     pub(crate) link_slowed: Notify,
@@ -107,6 +112,8 @@ impl Shared {
         let mut state = self.state();
         let result = change(&mut state);
         let wrote_markers = state.write_markers();
+        let State { shares, topics, network, .. } = &mut *state;
+        let unlocked_records = shares.follow(topics, network);
         let deadline = state.next_deadline(&self.settings);
         if deadline.is_some_and(|deadline| state.alarm.is_none_or(|alarm| deadline < alarm)) {
             state.alarm = deadline;
@@ -114,7 +121,7 @@ impl Shared {
         }
         drop(state);
         self.changed.notify_waiters();
-        if wrote_markers {
+        if wrote_markers || unlocked_records {
             self.controlled.notify_waiters();
         }
         result
@@ -144,6 +151,7 @@ impl Shared {
                 () = self.alarm_moved.notified() => {}
                 () = sleep_until(alarm) => self.update(|state| {
                     state.groups.expire(Instant::now(), self.settings.offsets_retention);
+                    state.shares.expire(Instant::now());
                     state.transactions.expire(Instant::now());
                     state.alarm = None;
                 }),

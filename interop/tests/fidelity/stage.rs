@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_interop::{Kafka, Version, unique};
+use ottla_interop::{Kafka, Resource, Version, unique};
 use ottla_protocol::{
     ErrorCode,
     messages::{FetchResponse, FindCoordinatorRequest, OffsetFetchRequest},
@@ -32,7 +32,12 @@ impl Setup {
         let builder = Kafka::builder()
             .property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200);
         let builder = match self {
-            Self::Newest => builder.property("group.consumer.migration.policy", "disabled"),
+            Self::Newest => builder
+                .property("group.consumer.migration.policy", "disabled")
+                .property("group.share.assignment.interval.ms", 0)
+                .property("group.share.min.record.lock.duration.ms", 1000)
+                .property("share.coordinator.state.topic.num.partitions", 1)
+                .property("share.coordinator.state.topic.replication.factor", 1),
             Self::Kafka3_9 => builder.version(Version::V3_9),
             Self::Kafka2_1 => builder.version(Version::V2_1),
             Self::ShortRetention => builder
@@ -103,6 +108,19 @@ impl Stage {
                 let address = cluster.bootstrap_servers();
                 let (host, port) = address.split_once(':').unwrap();
                 Client::new(cluster.connector()(host.into(), port.parse().unwrap()).await.unwrap())
+            }
+        }
+    }
+
+    /// Changes settings of the stage's share group.
+    pub(crate) async fn configure_group(&self, configs: &[(&str, &str)]) {
+        match &self.broker {
+            Broker::Kafka(kafka) => {
+                kafka.admin().alter_configs(Resource::Group(&self.group), configs).await.unwrap();
+            }
+            Broker::Testkit(cluster) => {
+                let group = cluster.share_group(&self.group);
+                configs.iter().for_each(|(name, value)| group.set_config(name, value));
             }
         }
     }

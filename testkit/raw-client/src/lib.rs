@@ -7,3 +7,4 @@ pub mod classic;
 pub mod client;
 pub mod consumer;
 pub mod producer;
+pub mod share;

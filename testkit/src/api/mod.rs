@@ -23,6 +23,7 @@ mod sasl;
 mod share_acknowledge;
 mod share_fetch;
 mod share_group_heartbeat;
+mod share_session;
 mod sync_group;
 mod txn_offset_commit;
 

@@ -1,4 +1,4 @@
-//! The group coordinator: which broker has each group, its offsets, and its members under either
+//! The group coordinator: which broker has each group, its offsets, and its members under any
 //! protocol.
 
 mod assignor;
@@ -6,6 +6,7 @@ mod classic;
 mod consumer;
 mod reconcile;
 mod retention;
+mod share;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,7 +20,7 @@ pub(crate) use self::{
     classic::Join,
     consumer::{Catalog, Heartbeat, LEAVE_FOR_A_WHILE},
 };
-use self::{classic::ClassicGroup, consumer::ConsumerGroup};
+use self::{classic::ClassicGroup, consumer::ConsumerGroup, share::ShareMembers};
 use crate::{Commit, Release, nodes::Nodes};
 
 pub(crate) fn millis(milliseconds: i32) -> Duration {
@@ -39,6 +40,7 @@ pub(crate) enum Membership {
     Absent,
     Classic(Box<ClassicGroup>),
     Consumer(Box<ConsumerGroup>),
+    Share(Box<ShareMembers>),
 }
 
 #[derive(Default)]
@@ -60,11 +62,13 @@ struct Pending {
 }
 
 impl GroupState {
+    /// Whether it is a consumer group without members. A share group never becomes anything else.
     fn is_empty(&self) -> bool {
         match &self.membership {
             Membership::Absent => true,
             Membership::Classic(group) => group.is_empty(),
             Membership::Consumer(group) => group.is_empty(),
+            Membership::Share(_) => false,
         }
     }
 
@@ -101,6 +105,17 @@ impl GroupState {
         }
     }
 
+    /// Only an id that no consumer group has used, even for commits alone, can be a share group's.
+    pub(crate) fn share(&mut self, joining: bool) -> Result<&mut ShareMembers, ErrorCode> {
+        if joining && matches!(self.membership, Membership::Absent) && self.history.is_empty() {
+            self.membership = Membership::Share(Box::default());
+        }
+        match &mut self.membership {
+            Membership::Share(group) => Ok(group),
+            _ => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+        }
+    }
+
     /// Checks who commits. Like Kafka, it checks neither ownership nor that offsets grow.
     pub(crate) fn admit_commit(
         &mut self,
@@ -117,6 +132,7 @@ impl GroupState {
             Membership::Consumer(group) => {
                 group.admit_commit(request, partitions, version, release)
             }
+            Membership::Share(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             // In Kafka, the earlier commit from outside would have created an empty classic group.
             Membership::Absent if !self.history.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Membership::Absent if version >= 9 && release >= Release::V4_2 => {
@@ -142,6 +158,7 @@ impl GroupState {
         let admitted = match &mut self.membership {
             Membership::Classic(group) => group.check_committer(request),
             Membership::Consumer(group) => group.check_committer(request, partitions, release),
+            Membership::Share(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             Membership::Absent if self.history.is_empty() => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             Membership::Absent => Err(ErrorCode::UNKNOWN_MEMBER_ID),
         };
@@ -202,6 +219,7 @@ impl GroupState {
                 Membership::Absent => {}
                 Membership::Classic(group) => group.reload(),
                 Membership::Consumer(group) => group.reload(),
+                Membership::Share(group) => group.reload(),
             }
         }
     }
@@ -257,6 +275,7 @@ impl Groups {
             Membership::Absent => None,
             Membership::Classic(group) => group.next_deadline(),
             Membership::Consumer(group) => group.next_deadline(),
+            Membership::Share(group) => group.next_deadline(),
         });
         let offsets = coordinated.filter_map(|group| {
             group.offset_deadlines(retention?).map(|(_, deadline)| deadline).min()
@@ -270,6 +289,7 @@ impl Groups {
                 Membership::Absent => {}
                 Membership::Classic(group) => group.expire(now),
                 Membership::Consumer(group) => group.expire(now),
+                Membership::Share(group) => group.expire(now),
             }
             if let Some(retention) = retention {
                 group.expire_offsets(now, retention);

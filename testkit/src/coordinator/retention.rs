@@ -15,7 +15,7 @@ impl GroupState {
     ) -> impl Iterator<Item = (&TopicPartition, Instant)> {
         // `None` keeps every offset.
         let subscribed = match &self.membership {
-            Membership::Absent => Some(BTreeSet::new()),
+            Membership::Absent | Membership::Share(_) => Some(BTreeSet::new()),
             Membership::Classic(group) => group.subscribed_topics(),
             Membership::Consumer(group) => Some(group.subscribed_topics()),
         };

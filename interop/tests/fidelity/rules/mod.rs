@@ -7,5 +7,6 @@ mod fetch;
 mod lookups;
 mod offsets;
 mod sequences;
+mod share;
 mod transactional_offsets;
 mod transactions;
