@@ -148,11 +148,7 @@ impl Cluster {
     #[track_caller]
     pub fn delete_topic(&self, name: &str) {
         self.require(name);
-        self.shared().control(|state| {
-            state.topics.delete(name);
-            state.groups.forget_topic(name);
-            state.metadata_version += 1;
-        });
+        self.shared().control(|state| state.delete_topic(name));
     }
 
     /// Deletes a topic and creates it again, empty and with a new id.

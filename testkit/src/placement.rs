@@ -2,13 +2,19 @@
 
 use ottla_protocol::ErrorCode;
 
-use crate::{log::Log, settings::Settings, state::State, topics::Replicated};
+use crate::{
+    log::Log,
+    settings::Settings,
+    state::State,
+    topics::{Replicated, Topic},
+};
 
 impl State {
     pub(crate) fn add_partitions(&mut self, topic: &str, count: i32, settings: &Settings) {
         let Some(topic) = self.topics.by_name.get_mut(topic) else { return };
         let brokers: Vec<_> = self.nodes.members().map(|node| node.id).collect();
-        let copies = settings.replication_factor.min(brokers.len());
+        let copies =
+            topic.replication_factor.unwrap_or(settings.replication_factor).min(brokers.len());
         for _ in 0..count {
             let first = topic.partitions.len() % brokers.len();
             let replicas: Vec<_> =
@@ -17,6 +23,13 @@ impl State {
             let log = Log::new();
             topic.partitions.push(Replicated { replicas, leader, epoch: 0, offline: false, log });
         }
+        self.metadata_version += 1;
+    }
+
+    /// Deletes a topic, and the offsets that groups have committed for it.
+    pub(crate) fn delete_topic(&mut self, name: &str) {
+        self.topics.delete(name);
+        self.groups.forget_topic(name);
         self.metadata_version += 1;
     }
 
@@ -44,6 +57,14 @@ impl State {
         }
         self.groups.elect(&self.nodes);
         self.transactions.elect(&self.nodes);
+    }
+
+    /// A topic that a client has named, if it may see it.
+    pub(crate) fn visible_topic(&mut self, name: &str) -> Result<&mut Topic, ErrorCode> {
+        if self.denied_topics.contains(name) {
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        }
+        self.topics.by_name.get_mut(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 
     /// A partition that a client has named, if it may see it.

@@ -9,6 +9,10 @@ use crate::{log::Log, nodes::Nodes};
 pub(crate) struct Topic {
     pub(crate) id: TopicId,
     pub(crate) partitions: Vec<Replicated>,
+    /// What a client has asked for in place of the cluster's.
+    pub(crate) replication_factor: Option<usize>,
+    /// Settings that clients can read back. They have no effect.
+    pub(crate) configs: BTreeMap<String, String>,
 }
 
 /// A partition. Its replicas share one log, so followers never lag.
@@ -71,7 +75,9 @@ impl Topics {
         self.created += 1;
         let id = self.created.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
         let id = TopicId::from_bytes(id.to_be_bytes());
-        self.by_name.insert(name.to_owned(), Topic { id, partitions: Vec::new() });
+        let (partitions, configs) = Default::default();
+        let topic = Topic { id, partitions, replication_factor: None, configs };
+        self.by_name.insert(name.to_owned(), topic);
         self.names.insert(id, name.to_owned());
         id
     }

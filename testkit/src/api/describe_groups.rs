@@ -5,10 +5,7 @@ use super::{Call, Handler, code};
 impl Handler for DescribeGroupsRequest {
     async fn handle(&self, call: &Call<'_>) -> DescribeGroupsResponse {
         let describe = |id: &String| {
-            let found = call.in_group(id, |group| {
-                let dead = |_| DescribedGroup { group_state: "Dead".into(), ..Default::default() };
-                Ok(group.classic().map_or_else(dead, |group| group.described()))
-            });
+            let found = call.in_group(id, |group| Ok(group.described_as_classic()));
             DescribedGroup {
                 error_code: code(&found),
                 group_id: id.clone(),

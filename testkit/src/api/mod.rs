@@ -2,26 +2,40 @@
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_share_group_offsets;
 mod api_versions;
+mod config_resource;
+mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
+mod delete_share_group_offsets;
+mod delete_topics;
+mod describe_configs;
 mod describe_groups;
+mod describe_share_group_offsets;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leader_hint;
 mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sasl;
 mod share_acknowledge;
 mod share_fetch;
+mod share_group_describe;
 mod share_group_heartbeat;
 mod share_session;
 mod sync_group;
@@ -102,6 +116,23 @@ impl Call<'_> {
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
         self.shared.update(|state| change(state.groups.at(self.broker, id, &state.nodes)?))
+    }
+
+    /// Changes the offsets of a share group that this broker coordinates, which must have no members.
+    fn in_empty_share_group<T>(
+        &self,
+        id: &str,
+        may_create: bool,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> Result<T, ErrorCode> {
+        self.check()?;
+        self.shared.control(|state| {
+            let group = state.groups.at(self.broker, id, &state.nodes)?.share(may_create)?;
+            if !group.describe().is_empty() {
+                return Err(ErrorCode::NON_EMPTY_GROUP);
+            }
+            Ok(change(state))
+        })
     }
 
     /// Changes a transactional id that this broker coordinates. Versions before `fenced_from` lack

@@ -1,6 +1,7 @@
 //! The group coordinator: which broker has each group, its offsets, and its members under any
 //! protocol.
 
+mod administration;
 mod assignor;
 mod classic;
 mod consumer;

@@ -17,6 +17,7 @@ pub(crate) use self::{
 };
 use crate::{
     DeliveryState,
+    log::Log,
     network::Network,
     topics::{Replicated, Topics},
 };
@@ -48,6 +49,24 @@ impl Shares {
 
     pub(crate) fn partition(&self, group: &str, key: PartitionKey) -> Option<&SharePartition> {
         self.groups.get(group)?.partitions.get(&key)
+    }
+
+    /// The partitions in which the group has a start offset.
+    pub(crate) fn started(&self, group: &str) -> impl Iterator<Item = PartitionKey> {
+        self.groups.get(group).into_iter().flat_map(|group| group.partitions.keys().copied())
+    }
+
+    /// Forgets what is in flight, and starts again at `offset`.
+    pub(crate) fn restart(&mut self, group: &str, key: PartitionKey, log: &Log, offset: i64) {
+        let GroupShares { settings, partitions } = self.groups.entry(group.to_owned()).or_default();
+        partitions.entry(key).or_insert_with(|| SharePartition::new(log, settings)).restart(offset);
+    }
+
+    /// Forgets the group's partitions of the topics that `is_meant` picks.
+    pub(crate) fn forget(&mut self, group: &str, is_meant: impl Fn(TopicId) -> bool) {
+        if let Some(group) = self.groups.get_mut(group) {
+            group.partitions.retain(|&(topic, _), _| !is_meant(topic));
+        }
     }
 
     /// The share partition, for a fetch at its leader. The first fetch fixes where the group starts.

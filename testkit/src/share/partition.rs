@@ -64,6 +64,17 @@ impl SharePartition {
         self.start
     }
 
+    pub(super) fn restart(&mut self, start: i64) {
+        self.in_flight.clear();
+        (self.start, self.next_expiry) = (start, None);
+    }
+
+    /// How many offsets below `log_end` are not finished.
+    pub(crate) fn lag(&self, log_end: i64) -> i64 {
+        let finished = self.in_flight.iter().filter(|it| it.state == RecordState::Finished);
+        log_end - self.start - finished.count() as i64
+    }
+
     fn end(&self) -> i64 {
         self.start + self.in_flight.len() as i64
     }

@@ -59,6 +59,25 @@ impl ShareSettings {
         Some(())
     }
 
+    /// Every setting, as [`set`](Self::set) takes it.
+    pub(crate) fn entries(&self) -> [(&'static str, String); 8] {
+        let reset = match self.offset_reset {
+            OffsetReset::Earliest => "earliest",
+            OffsetReset::Latest => "latest",
+        };
+        let isolation = if self.read_committed { "read_committed" } else { "read_uncommitted" };
+        [
+            ("share.auto.offset.reset", reset.to_owned()),
+            ("share.isolation.level", isolation.to_owned()),
+            ("share.record.lock.duration.ms", self.lock_duration.as_millis().to_string()),
+            ("share.delivery.count.limit", self.delivery_limit.to_string()),
+            ("share.partition.max.record.locks", self.max_locks.to_string()),
+            ("share.renew.acknowledge.enable", self.may_renew.to_string()),
+            ("share.heartbeat.interval.ms", self.heartbeat_interval.as_millis().to_string()),
+            ("share.session.timeout.ms", self.session_timeout.as_millis().to_string()),
+        ]
+    }
+
     pub(crate) fn lock_duration_ms(&self) -> i32 {
         self.lock_duration.as_millis().try_into().unwrap_or(i32::MAX)
     }
