@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DOC = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "doc"
-CRATES = ["assignor", "client", "commit-queue", "consumer", "producer", "protocol", "testkit"]
+CRATES = ["admin", "assignor", "client", "commit-queue", "consumer", "producer", "protocol", "testkit"]
 SIGNATURE = re.compile(r'<(pre) class="rust item-decl">(.*?)</pre>|<(h[34]) class="code-header">(.*?)</h[34]>', re.S)
 REEXPORT = re.compile(r"<code>(pub use .*?)</code>", re.S)
 # These sections repeat other items, or follow from the rest.

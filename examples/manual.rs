@@ -13,6 +13,7 @@ pages! {
     consumer_readme = "../consumer/README.md",
     architecture = "../docs/architecture.md",
     assignors = "../docs/assignors.md",
+    cli = "../docs/cli.md",
     commits = "../docs/commits.md",
     configuration = "../docs/configuration.md",
     guarantees = "../docs/guarantees.md",

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
 use ottla_protocol::{
     ApiKey, ErrorCode, TopicId, TopicPartition,
     messages::{
-        ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, OffsetFetchRequest,
-        OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetForLeaderEpochRequest,
-        OffsetForLeaderPartition, OffsetForLeaderTopic,
+        ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic,
+        OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic,
+        OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
     },
 };
 
@@ -152,6 +152,53 @@ impl<S: MetadataStore> Coordinator<S> {
     }
 }
 
+/// Asks one leader for the first offset at or after each timestamp.
+pub fn list_offsets_request(isolation_level: i8, queries: &[Query<i64>]) -> ListOffsetsRequest {
+    let partitions = queries.iter().map(|query| {
+        let partition = ListOffsetsPartition {
+            partition_index: query.name.partition(),
+            current_leader_epoch: query.leader_epoch.unwrap_or(-1),
+            timestamp: query.what,
+            ..Default::default()
+        };
+        (&query.name, partition)
+    });
+    ListOffsetsRequest {
+        replica_id: NOT_A_REPLICA,
+        isolation_level,
+        topics: by_topic(partitions, |name, partitions| ListOffsetsTopic {
+            name: name.to_owned(),
+            partitions,
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// Reads the reply to a [`list_offsets_request`].
+pub fn listed_offsets<E: From<Error>>(
+    queries: &[Query<i64>],
+    reply: ListOffsetsResponse,
+) -> Answers<Option<TimedOffset>, E> {
+    let mut answers = Answers::new(ApiKey::ListOffsets);
+    for topic in reply.topics {
+        for found in topic.partitions {
+            let offset = TimedOffset { offset: found.offset, timestamp: found.timestamp };
+            let (code, offset) = match found.error_code {
+                ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT => (ErrorCode::NONE, None),
+                code => (code, (found.offset >= 0).then_some(offset)),
+            };
+            answers.insert(&topic.name, found.partition_index, code, offset);
+        }
+    }
+    for query in queries.iter().filter(|query| query.what < 0) {
+        if let Some((code @ ErrorCode::NONE, None)) = answers.found.get_mut(&query.name) {
+            *code = ErrorCode::OFFSET_NOT_AVAILABLE;
+        }
+    }
+    answers
+}
+
 impl<S: MetadataStore> BrokerLinks<S> {
     /// Asks for the first offset at or after each timestamp. The ends of a log always exist.
     pub async fn list_offsets(
@@ -160,42 +207,8 @@ impl<S: MetadataStore> BrokerLinks<S> {
         isolation_level: i8,
         queries: &[Query<i64>],
     ) -> Result<Answers<Option<TimedOffset>, S::Error>, Failure<S::Error>> {
-        let partitions = queries.iter().map(|query| {
-            let partition = ListOffsetsPartition {
-                partition_index: query.name.partition(),
-                current_leader_epoch: query.leader_epoch.unwrap_or(-1),
-                timestamp: query.what,
-                ..Default::default()
-            };
-            (&query.name, partition)
-        });
-        let request = ListOffsetsRequest {
-            replica_id: NOT_A_REPLICA,
-            isolation_level,
-            topics: by_topic(partitions, |name, partitions| ListOffsetsTopic {
-                name: name.to_owned(),
-                partitions,
-                ..Default::default()
-            }),
-            ..Default::default()
-        };
-        let mut answers = Answers::new(ApiKey::ListOffsets);
-        for topic in self.call(node, &request).await?.topics {
-            for found in topic.partitions {
-                let offset = TimedOffset { offset: found.offset, timestamp: found.timestamp };
-                let (code, offset) = match found.error_code {
-                    ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT => (ErrorCode::NONE, None),
-                    code => (code, (found.offset >= 0).then_some(offset)),
-                };
-                answers.insert(&topic.name, found.partition_index, code, offset);
-            }
-        }
-        for query in queries.iter().filter(|query| query.what < 0) {
-            if let Some((code @ ErrorCode::NONE, None)) = answers.found.get_mut(&query.name) {
-                *code = ErrorCode::OFFSET_NOT_AVAILABLE;
-            }
-        }
-        Ok(answers)
+        let reply = self.call(node, &list_offsets_request(isolation_level, queries)).await?;
+        Ok(listed_offsets(queries, reply))
     }
 
     /// Asks where each leader epoch ends.

@@ -80,6 +80,8 @@ pub use api::{
     OwnedRecord, OwnedRecordStream, PartitionRecords, PartitionStart, PartitionStats, Problem,
     Record, RecordBuilder, RecordIter, RecordStream, Records, Stats, TrackedRecords,
 };
+#[doc(hidden)]
+pub use commit::finished_offsets;
 pub use config::{
     ConsumerConfig, GroupProtocol, IsolationLevel, OffsetReset, SaslMechanism, SecurityProtocol,
     TlsVersion,

@@ -18,3 +18,11 @@ pub(crate) use self::{
     sender::{CommitSender, GroupRefusal},
     task::run,
 };
+
+/// The offsets past a commit that its metadata lists as finished, in ascending order.
+///
+/// It serves `ottla-cli`, which pins this crate's exact version, and is outside the stable API.
+#[doc(hidden)]
+pub fn finished_offsets(partition: i32, offset: i64, metadata: &str) -> Vec<std::ops::Range<i64>> {
+    Finished::decode(metadata, Base { partition, offset }).map_or_else(Vec::new, |it| it.ranges)
+}

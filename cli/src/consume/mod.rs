@@ -1,59 +1,43 @@
-//! Prints the records of topics: `cargo run --example consume -- -b localhost:9092 orders`.
+//! `ottla consume`.
 //!
 //! Auto-commit does the bookkeeping. The records of a poll are written and flushed before the next
 //! poll declares them done, and those that are not wanted go back with a seek.
 
 mod args;
 mod ends;
+mod escape;
 mod format;
+mod printer;
+mod start;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, ErrorKind::BrokenPipe},
-    pin::pin,
-    process,
-    time::Duration,
-};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use anyhow::{Context, Result, bail};
-use clap::Parser;
-use ottla_consumer::{
-    BoxError, Consumer, ConsumerConfig, ConsumerHandle, Error, OwnedRecord, Partitions,
-    RebalanceListener, Records, TopicPartition,
-};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    task::spawn_blocking,
-    time::{Interval, MissedTickBehavior, interval, timeout},
-};
-use tracing_subscriber::filter::LevelFilter;
+use anyhow::{Result, bail, ensure};
+use ottla_consumer::{Consumer, ConsumerConfig, Error, Records, TopicPartition};
+use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 
-use crate::{args::Args, ends::Ends};
+pub(crate) use self::args::Args;
+use self::{ends::Ends, printer::Printer, start::StartAt};
+use crate::{
+    cluster::ClusterArgs,
+    program::Status,
+    stop::Stop,
+    terminal::{self, Reader},
+};
 
 /// How long after Ctrl-C a write under way may take before it is left uncommitted.
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
-#[tokio::main]
-async fn main() {
-    let args = Args::parse();
-    let warnings = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN);
-    warnings.without_time().with_target(false).with_writer(io::stderr).init();
-    let outcome = run(&args).await.inspect_err(|error| eprintln!("error: {error:#}"));
-    // Returning would wait for a write that may never end.
-    process::exit(outcome.is_err().into());
-}
-
-async fn run(args: &Args) -> Result<()> {
-    let config = args.config()?;
+pub(crate) async fn run(args: &Args, cluster: &ClusterArgs, stop: &mut Stop) -> Result<Status> {
+    let config = args.config(cluster)?;
     let commits = config.get("group.id").is_some()
         && config.get("enable.auto.commit").is_some_and(|value| value == "true");
-    let mut stop = Stop([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
     let mut job = tokio::select! {
         job = Job::start(args, config) => job?,
-        () = stop.requested() => return Ok(()),
+        () = stop.requested() => return Ok(Status::Done),
     };
 
-    let outcome = job.copy(&mut stop).await;
+    let outcome = job.copy(stop).await;
     let Job { mut consumer, ends, .. } = job;
     // This ends the progress bar's line.
     drop(ends);
@@ -66,24 +50,12 @@ async fn run(args: &Args) -> Result<()> {
         // It commits no record that was not declared done, so it is safe after any failure.
         let closed = consumer.close().await;
         outcome?;
-        Ok(finished.and(declared).and(closed)?)
+        finished.and(declared).and(closed)?;
+        Ok(Status::Done)
     };
     tokio::select! {
         outcome = finish => outcome,
         () = stop.requested() => bail!("stopped while closing, so the last records may be read again"),
-    }
-}
-
-/// Ctrl-C and SIGTERM.
-struct Stop([Signal; 2]);
-
-impl Stop {
-    async fn requested(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
     }
 }
 
@@ -97,6 +69,8 @@ enum LastRecords {
 struct Job<'a> {
     args: &'a Args,
     consumer: Consumer,
+    in_group: bool,
+    printer: Printer,
     ends: Option<Ends>,
     ticks: Interval,
     written: u64,
@@ -106,28 +80,25 @@ impl<'a> Job<'a> {
     async fn start(args: &'a Args, config: ConsumerConfig) -> Result<Self> {
         let in_group = config.get("group.id").is_some();
         let heartbeat = config.get("heartbeat.interval.ms").unwrap_or_default().parse()?;
-        let consumer = Consumer::connect(config).await?;
-        let mut partitions = Partitions::new();
-        for topic in &args.topics {
-            partitions.extend(consumer.partitions_for(topic).await?);
+        ensure!(!in_group || args.partitions.is_empty(), "a group's member cannot pick partitions");
+        let consumer = Consumer::connect(config.clone()).await?;
+        let partitions = start::partitions(args, &config, &consumer).await?;
+        let starts = start::offsets(args.from, &consumer, &partitions).await?;
+        let ends = start::offsets(args.until(), &consumer, &partitions).await?;
+        match &args.pattern {
+            _ if !in_group => {
+                consumer.assign(partitions.iter().map(|p| (p, starts.get(p).copied())))?;
+                consumer.stop_at(&ends)?;
+            }
+            Some(it) => consumer.subscribe_pattern_with_listener(&it.text, StartAt(starts))?,
+            None => consumer.subscribe_with_listener(&args.topics, StartAt(starts))?,
         }
-        let starts = match args.from {
-            Some(start) => start.offsets(&consumer, &partitions).await?,
-            None => BTreeMap::new(),
-        };
-        let mut ends = None;
-        if args.stop_at_end {
-            ends =
-                Some(Ends::find(&consumer, &partitions, Duration::from_millis(heartbeat)).await?);
-        }
-        if in_group {
-            consumer.subscribe_with_listener(&args.topics, StartAt(starts))?;
-        } else {
-            consumer.assign(partitions.iter().map(|p| (p, starts.get(p).copied())))?;
-        }
+        let ends =
+            args.until().map(|_| Ends::new(&consumer, ends, Duration::from_millis(heartbeat)));
+        let (ends, printer) = (ends.transpose()?, Printer::new(args.format.clone()));
         let mut ticks = interval(Duration::from_millis(50));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Self { args, consumer, ends, ticks, written: 0 })
+        Ok(Self { args, consumer, in_group, printer, ends, ticks, written: 0 })
     }
 
     async fn copy(&mut self, stop: &mut Stop) -> Result<LastRecords> {
@@ -155,9 +126,20 @@ impl<'a> Job<'a> {
     /// `None` once a limit is reached.
     async fn next(&mut self) -> Result<Option<Records>> {
         while self.allowed() > 0 {
+            // A member's share can still grow, so only `Ends` can tell when it is done.
+            let (consumer, is_bounded) =
+                (&mut self.consumer, !self.in_group && self.ends.is_some());
+            let poll = async {
+                if is_bounded {
+                    consumer.poll_until_end().await
+                } else {
+                    consumer.poll().await.map(Some)
+                }
+            };
             tokio::select! {
-                polled = self.consumer.poll() => match polled {
-                    Ok(records) => return Ok(Some(records)),
+                polled = poll => match polled {
+                    Ok(None) => break,
+                    Ok(records) => return Ok(records),
                     Err(error) => self.recover(error)?,
                 },
                 _ = self.ticks.tick(), if self.ends.is_some() => {
@@ -173,19 +155,18 @@ impl<'a> Job<'a> {
     }
 
     async fn write(&mut self, records: &Records) -> Result<LastRecords> {
-        let (wanted, unwanted) = self.split(records);
-        let (count, format) = (wanted.len() as u64, self.args.format);
-        // On a thread, so that a slow reader holds up neither heartbeats nor Ctrl-C.
-        match spawn_blocking(move || format.print(&wanted)).await? {
-            Err(error) if error.kind() == BrokenPipe => return Ok(LastRecords::Unwritten),
-            outcome => outcome.context("cannot write to standard output")?,
+        let (count, unwanted) = self.print(records);
+        if self.printer.flush().await? == Reader::Gone {
+            return Ok(LastRecords::Unwritten);
         }
         self.written += count;
         // Not before the write, since a seek also moves the commit up to its offset.
         for (partition, offset) in &unwanted {
             self.consumer.seek(partition, *offset)?;
         }
-        self.consumer.pause(unwanted.keys())?;
+        if !unwanted.is_empty() {
+            self.consumer.pause(unwanted.keys())?;
+        }
         Ok(LastRecords::Written)
     }
 
@@ -200,20 +181,22 @@ impl<'a> Job<'a> {
         self.ends.as_mut().is_some_and(|ends| ends.reached(&self.consumer, self.written, allowed))
     }
 
-    /// The records to write, and the first offset of each partition that is past a limit.
-    fn split(&self, records: &Records) -> (Vec<OwnedRecord>, BTreeMap<TopicPartition, i64>) {
-        let (mut wanted, mut unwanted) = (Vec::new(), BTreeMap::new());
+    /// Gives the printer the records that are wanted. Returns how many, and the first offset of each
+    /// partition that is past a limit.
+    fn print(&mut self, records: &Records) -> (u64, BTreeMap<TopicPartition, i64>) {
+        let (allowed, mut count, mut unwanted) = (self.allowed(), 0, BTreeMap::new());
         for run in records.partitions() {
             let end = self.ends.as_ref().map_or(i64::MAX, |ends| ends.of(run.topic_partition()));
             for record in run {
-                if record.offset() >= end || wanted.len() as u64 == self.allowed() {
+                if record.offset() >= end || count == allowed {
                     unwanted.insert(run.topic_partition().clone(), record.offset());
                     break;
                 }
-                wanted.push(record.detach());
+                self.printer.push(&record);
+                count += 1;
             }
         }
-        (wanted, unwanted)
+        (count, unwanted)
     }
 
     /// Goes on after what only repeats records, or what the user chose to skip.
@@ -228,25 +211,7 @@ impl<'a> Job<'a> {
             }
             _ => return Err(error.into()),
         }
-        eprintln!("warning: {error}");
-        Ok(())
-    }
-}
-
-/// Applies `--from` to the partitions for which the group has no commit.
-struct StartAt(BTreeMap<TopicPartition, i64>);
-
-impl RebalanceListener for StartAt {
-    async fn on_partitions_assigned(
-        &mut self,
-        consumer: &ConsumerHandle,
-        partitions: &Partitions,
-    ) -> Result<(), BoxError> {
-        let starts = || self.0.iter().filter(|(partition, _)| partitions.contains(partition));
-        let committed = consumer.committed(starts().map(|(partition, _)| partition)).await?;
-        for (partition, offset) in starts().filter(|(p, _)| !committed.contains_key(p)) {
-            consumer.seek(partition, *offset)?;
-        }
+        terminal::warning(error);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! `--stop-at-end`: where the logs ended, and how far away that is.
+//! `--stop-at-end` and `--until`: where reading ends, and how far away that is.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,9 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ottla_consumer::{Consumer, GroupState, Partitions, RebalanceProtocol, TopicPartition};
 
-pub(crate) struct Ends {
+use crate::terminal;
+
+pub(super) struct Ends {
     offsets: BTreeMap<TopicPartition, i64>,
     bar: ProgressBar,
     /// How long a share must stay as it is to count as final. A cooperative member gets its
@@ -21,12 +23,11 @@ pub(crate) struct Ends {
 }
 
 impl Ends {
-    pub(crate) async fn find(
+    pub(super) fn new(
         consumer: &Consumer,
-        partitions: &Partitions,
+        offsets: BTreeMap<TopicPartition, i64>,
         heartbeat: Duration,
     ) -> Result<Self> {
-        let offsets = consumer.end_offsets(partitions).await?;
         // On a terminal the records show the progress, and would run through the bar.
         let bar = if io::stdout().is_terminal() {
             ProgressBar::hidden()
@@ -49,14 +50,14 @@ impl Ends {
     }
 
     /// A partition that was added since the start had no records then.
-    pub(crate) fn of(&self, partition: &TopicPartition) -> i64 {
+    pub(super) fn of(&self, partition: &TopicPartition) -> i64 {
         self.offsets.get(partition).copied().unwrap_or(0)
     }
 
     /// Moves the bar on. `allowed` is how many more records may be written.
     ///
     /// Positions are what count, since a log may be empty, or end in markers and aborted records.
-    pub(crate) fn reached(&mut self, consumer: &Consumer, written: u64, allowed: u64) -> bool {
+    pub(super) fn reached(&mut self, consumer: &Consumer, written: u64, allowed: u64) -> bool {
         let stats = consumer.stats();
         let distances = stats.partitions.iter().map(|(partition, stats)| {
             Some(u64::try_from(self.of(partition) - stats.position?).unwrap_or(0))
@@ -76,7 +77,9 @@ impl Ends {
         let settled = others.is_empty() || self.share_since.elapsed() >= self.settling;
         let reached = stable && settled && distance == Some(0);
         if reached && !others.is_empty() {
-            self.bar.suspend(|| eprintln!("note: other members of the group have {others}"));
+            self.bar.suspend(|| {
+                terminal::note(format_args!("other members of the group have {others}"))
+            });
         }
         reached
     }

@@ -1,0 +1,5 @@
+//! The `ottla` command.
+
+fn main() {
+    ottla_cli::main()
+}
