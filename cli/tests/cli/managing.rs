@@ -1,5 +1,6 @@
 //! `ottla topics` and `ottla groups`.
 
+use ottla_testkit::protocol::messages::ConsumerGroupDescribeRequest;
 use serde_json::json;
 
 use crate::support::*;
@@ -44,8 +45,11 @@ async fn nothing_is_deleted_without_execute() {
 async fn names_from_the_cluster_are_escaped_in_tables_and_exact_in_json() {
     let (cluster, name) = (cluster(&[1, 1]), "é\x1b[2J\n\x7f\u{9b}\u{202e}007");
     cluster.group(name).set_committed("orders", 0, 1);
-    let mut member = member(&cluster, &[("client.id", name), ("group.protocol", "consumer")]).await;
+    let mut member = member(&cluster, &[("group.protocol", "consumer")]).await;
     drop(within(member.poll()).await.unwrap());
+    // Our own consumer refuses such a client id, and others do not.
+    let describe = cluster.on::<ConsumerGroupDescribeRequest>().always();
+    describe.rewrite(move |_, reply| reply.groups[0].members[0].client_id = name.to_owned());
 
     for args in ["groups", "groups describe g", "lag g"] {
         // With colour forced, nothing is filtered on the way out, as on a terminal.

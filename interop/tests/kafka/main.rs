@@ -1,5 +1,6 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
+mod cli;
 mod cluster;
 mod commits;
 mod examples;

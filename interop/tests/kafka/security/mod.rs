@@ -1,6 +1,9 @@
 //! TLS, SASL and authorization, on one broker with a listener for each case.
 
 mod certificates;
+// The run with the feature `logins` does not build the `ottla` command.
+#[cfg(not(feature = "logins"))]
+mod doctor;
 #[cfg(feature = "logins")]
 mod logins;
 mod peers;
