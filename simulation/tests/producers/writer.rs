@@ -10,11 +10,12 @@ use ottla_producer::{
     Delivery, Error, Message, Producer, ProducerConfig, Stats, Transaction, TransactionalProducer,
 };
 use ottla_simulation::producers::{self, Event, Id};
+use ottla_testkit::Release;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     journal::Journal,
-    plan::{LARGEST_VALUE, OUTPUT, Plan, transactional_id},
+    plan::{LARGEST_VALUE, OUTPUT, Plan},
 };
 use crate::{
     dice::{Dice, ms},
@@ -82,9 +83,6 @@ impl Writer {
 
     pub(super) async fn write_transactions(self, config: ProducerConfig, host: u32) {
         let asked = self.journal.now();
-        let config = config
-            .transactional_id(transactional_id(host))
-            .transaction_timeout(self.plan.transaction_timeout());
         let Some(producer) = self.report(TransactionalProducer::connect(config).await) else {
             return;
         };
@@ -109,7 +107,7 @@ impl Writer {
     }
 }
 
-fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
+pub(super) fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
     let may_be_fenced = signals.may_be_fenced.load(Relaxed);
     match error {
         Error::BufferFull | Error::Aborted { cause: None, .. } => true,
@@ -117,6 +115,10 @@ fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
             foresees(cause, plan, signals)
         }
         Error::InDoubt { cause, .. } => foresees(cause, plan, signals),
+        // Such a broker cannot raise the epoch after a batch was given up.
+        Error::Stopped { cause, .. } if plan.release == Release::V2_1 => {
+            matches!(**cause, Error::Aborted { .. }) && foresees(cause, plan, signals)
+        }
         // A transaction that has timed out may be told as a fencing.
         Error::Fenced { .. } | Error::Coordinator { .. } | Error::Partition { .. } => {
             plan.rough || may_be_fenced
@@ -126,6 +128,8 @@ fn foresees(error: &Error, plan: Plan, signals: &Signals) -> bool {
         | Error::Protocol { .. }
         | Error::Timeout { .. }
         | Error::Topic { .. } => plan.rough,
+        // A rebalance can come between a poll and its commit.
+        Error::Group { .. } => true,
         Error::Closed => plan.rough && signals.must_close.load(Relaxed),
         _ => false,
     }
