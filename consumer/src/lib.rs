@@ -47,6 +47,7 @@
 //! | Flush or seek when partitions come and go | [`RebalanceListener`], or [`RebalanceCallback`] |
 //! | Pause, seek, commit or read [`Stats`] from another task | [`ConsumerHandle`] |
 //! | Decide who gets which partition | [`Assignor`] |
+//! | Use a topic as a queue of jobs, in a share group | [`ShareConsumer`] |
 //! | Tell a passing problem from a final one | [`Error::is_fatal`] |
 //!
 //! `poll` is cancel-safe, so it belongs in `select!` and under `tokio::time::timeout`. A rebalance
@@ -72,6 +73,7 @@ mod pipeline;
 mod position;
 mod processor;
 mod rebalance;
+mod share;
 mod state;
 mod wire;
 
@@ -86,7 +88,7 @@ pub use config::{
 };
 #[cfg(feature = "producer")]
 pub use dead_letters::dead_letter_topic;
-pub use error::{CallbackKind, CommitFailure, Error};
+pub use error::{AckFailure, CallbackKind, CommitFailure, Error};
 /// The trait for custom assignors, the built-in ones, and what they work with.
 pub use ottla_assignor as assignor;
 pub use ottla_assignor::{
@@ -120,3 +122,4 @@ pub use processor::{
     Attempt, BatchProcessor, Order, PartitionBatch, PartitionStream, Processor, ProcessorHandle,
 };
 pub use rebalance::{Rebalance, RebalanceCallback, RebalanceEvent, RebalanceListener};
+pub use share::{Confirmation, ShareAck, ShareConsumer, ShareConsumerConfig, ShareRecords};

@@ -186,6 +186,13 @@ impl Faults {
         report.map(|report| report.failure.into_error())
     }
 
+    /// The oldest unread failure of a share group's ack.
+    pub(crate) fn take_failed_ack(&mut self) -> Option<Error> {
+        let report =
+            self.all.take_report(|it| matches!(it.failure.error(), Error::AckFailed { .. }));
+        report.map(|report| report.failure.into_error())
+    }
+
     /// The most basic fault that stands, which is the likeliest reason why a call timed out.
     pub(crate) fn root_cause(&self) -> Option<Error> {
         let mut faults = self.standing().filter(|(source, ..)| !matches!(source, Source::Work(_)));

@@ -51,6 +51,23 @@ pub enum CommitFailure {
     TimedOut(Option<Cause>),
 }
 
+/// Why an ack in a share group did not take effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AckFailure {
+    /// The broker refused it, or an earlier ack of the same locks. `INVALID_RECORD_STATE` means that
+    /// the lock was gone.
+    #[error("refused with {0}")]
+    Refused(ErrorCode),
+    /// The lock had run out, or the record was delivered again.
+    #[error("the lock had run out")]
+    LockExpired,
+    /// The connection was lost or the consumer closed, which ends its locks. An ack that was in flight
+    /// may have taken effect.
+    #[error("the share session ended before the broker confirmed it")]
+    SessionClosed,
+}
+
 /// Everything that can go wrong in a consumer.
 ///
 /// Passing faults are retried inside. What does not pass comes out of `poll` while other
@@ -235,7 +252,8 @@ pub enum Error {
         offset: i64,
     },
 
-    /// A batch cannot be decoded. Its partition stays there until the application seeks.
+    /// A batch cannot be decoded. Its partition stays there until the application seeks. A share
+    /// consumer releases the batch, and leaves the partition alone for `fault.report.interval.ms`.
     #[error("bad batch in {partition}: {cause}{}", skip_hint(*.resume_offset))]
     #[non_exhaustive]
     BadBatch {
@@ -432,6 +450,72 @@ pub enum Error {
         /// The panic.
         cause: Cause,
     },
+
+    /// Acks in a share group have failed or came too late. Their records are delivered again, if they
+    /// have deliveries left.
+    #[error("the ack of {partition} {} failed: {failure}", first_offsets(.offsets))]
+    #[non_exhaustive]
+    AckFailed {
+        /// The records' partition.
+        partition: TopicPartition,
+        /// The records' offsets, in rising order.
+        offsets: Vec<i64>,
+        /// Why they failed.
+        failure: AckFailure,
+    },
+
+    /// The lock on a share group's record is left to run out, after which the record is delivered
+    /// again. An ack still counts until then. It is reported once an interval for each broker.
+    #[error("the lock on {partition} offset {offset} is not renewed: {problem}")]
+    #[non_exhaustive]
+    LockNotRenewed {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: i64,
+        /// What keeps it from being renewed.
+        problem: String,
+    },
+
+    /// A share group's record has been unacked for `fault.report.interval.ms`, and its partition has
+    /// more records but delivers none.
+    #[error(
+        "{partition} offset {offset} has been unacked for {age:.1?}, and the partition delivers \
+         nothing; the group gets no record further than `share.partition.max.record.locks` past its \
+         oldest unfinished one"
+    )]
+    #[non_exhaustive]
+    LockWindowFull {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: i64,
+        /// How long ago it was acquired.
+        age: Duration,
+    },
+
+    /// A share group has given this member no partition for `fault.report.interval.ms`. The consumer
+    /// keeps trying.
+    #[error(
+        "share group {group:?} has assigned this member nothing for {age:.0?}; check that its topics \
+         exist, and that there are enough brokers for \
+         `share.coordinator.state.topic.replication.factor`"
+    )]
+    #[non_exhaustive]
+    NoAssignment {
+        /// The group's id.
+        group: String,
+        /// How long this member has waited.
+        age: Duration,
+    },
+}
+
+fn first_offsets(offsets: &[i64]) -> String {
+    match offsets {
+        [only] => format!("offset {only}"),
+        [first, rest @ ..] => format!("offset {first} and {} more", rest.len()),
+        [] => "no offset".into(),
+    }
 }
 
 fn suffix(detail: &Option<impl fmt::Display>) -> String {

@@ -56,6 +56,11 @@ impl Lease {
         Self { id, partition, lineage, standing, paused, weakened: Notify::new(), inbox }
     }
 
+    /// A lease that belongs to no table, and so is never revoked.
+    pub(crate) fn detached(partition: TopicPartition) -> Arc<Self> {
+        Arc::new(Self::new(LeaseId(0), partition, Lineage(0), Arc::default()))
+    }
+
     pub(crate) fn id(&self) -> LeaseId {
         self.id
     }

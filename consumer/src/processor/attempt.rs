@@ -7,7 +7,7 @@ use std::{
     task::Poll,
 };
 
-use crate::partitions::Lease;
+use crate::{partitions::Lease, share::Acquisition};
 
 /// One run of a handler, on a [`Processor`](crate::Processor)'s record or a
 /// [`BatchProcessor`](crate::BatchProcessor)'s batch.
@@ -21,6 +21,7 @@ pub struct Attempt {
 enum Subject {
     Record(Arc<Lease>),
     Batch(Arc<[Arc<Lease>]>),
+    Share(Arc<Acquisition>),
     Test { revoked: bool },
 }
 
@@ -43,6 +44,17 @@ impl Attempt {
         Self { number, subject: Subject::Batch(leases) }
     }
 
+    pub(super) fn on_share(number: u32, acquisition: Arc<Acquisition>) -> Self {
+        Self { number, subject: Subject::Share(acquisition) }
+    }
+
+    /// In a share group, how often the group has been given the record, counting this time. Retries
+    /// do not raise it.
+    pub fn delivery_count(&self) -> Option<u16> {
+        let Subject::Share(acquisition) = &self.subject else { return None };
+        Some(acquisition.delivery_count())
+    }
+
     /// 1 the first time, and one more for each retry. It starts again when a rebalance, a seek or a
     /// restart delivers the record again.
     pub fn number(&self) -> u32 {
@@ -57,10 +69,13 @@ impl Attempt {
     ///
     /// A batch is meant to be written during a drain. So for a batch this turns true only once one of
     /// its partitions is gone or repositioned, and after an error the others are tried again.
+    ///
+    /// In a share group it turns true only once the record's lock is gone, and not at a shutdown.
     pub fn is_revoked(&self) -> bool {
         match &self.subject {
             Subject::Record(lease) => lease.is_revoked(),
             Subject::Batch(leases) => leases.iter().any(|lease| lease.is_expired()),
+            Subject::Share(acquisition) => acquisition.loss().is_some(),
             Subject::Test { revoked } => *revoked,
         }
     }
@@ -89,6 +104,7 @@ impl Attempt {
                 })
                 .await;
             }
+            Subject::Share(acquisition) => acquisition.until_lost().await,
             Subject::Test { revoked: true } => {}
             Subject::Test { revoked: false } => pending().await,
         }

@@ -28,6 +28,7 @@ pub(super) struct Dispatcher<Q: Queue> {
     /// Each permit wakes one idle worker.
     wake_ups: Semaphore,
     alarm_moved: Notify,
+    worker_idled: Notify,
     pub(super) handle: ProcessorHandle,
 }
 
@@ -37,6 +38,7 @@ impl<Q: Queue> Dispatcher<Q> {
             inner: Mutex::new(Inner { scheduler, idle: 0, woken: 0, alarm: Instant::now() }),
             wake_ups: Semaphore::new(0),
             alarm_moved: Notify::new(),
+            worker_idled: Notify::new(),
             handle,
         }
     }
@@ -105,6 +107,7 @@ impl<Q: Queue> Dispatcher<Q> {
                 inner.idle += 1;
                 self.unlock(inner, 0, now);
             }
+            self.worker_idled.notify_one();
             self.wake_ups.acquire().await.ok()?.forget();
             was_woken = true;
         }
@@ -119,6 +122,11 @@ impl<Q: Queue> Dispatcher<Q> {
         inner.alarm = alarm;
         self.unlock(inner, ready, now);
         alarm
+    }
+
+    /// Waits until a worker has found no job. It remembers one that did so before the call.
+    pub(super) async fn worker_idled(&self) {
+        self.worker_idled.notified().await;
     }
 
     pub(super) async fn alarm_moved(&self) {

@@ -68,10 +68,10 @@ impl OnError {
 
 /// The error to return. Any others are traced.
 #[derive(Default)]
-struct FirstFailure(Option<Error>);
+pub(super) struct FirstFailure(pub(super) Option<Error>);
 
 impl FirstFailure {
-    fn note(&mut self, outcome: Result<(), Error>) {
+    pub(super) fn note(&mut self, outcome: Result<(), Error>) {
         let Err(error) = outcome else { return };
         match (&self.0, &error) {
             // A task that fails drops its batch on the way out, and that can be noticed first.

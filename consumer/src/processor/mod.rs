@@ -5,6 +5,7 @@
 //! | `per_record`, `batched`, `partitions` | The three public forms |
 //! | `options`, `attempt`, `handle` | What the first two have in common in public |
 //! | `engine` | The poll loop and the shutdown of every form |
+//! | `share` | The same on a share group |
 //! | `schedule` | Which record or batch starts next, and what follows a failure. No I/O. |
 //! | `workers`, `dispatcher`, `worker` | The tasks and the lock around that schedule |
 //! | `consumer_state` | All that is asked of the consumer beyond its public calls |
@@ -19,6 +20,7 @@ mod options;
 mod partitions;
 mod per_record;
 mod schedule;
+mod share;
 mod worker;
 mod workers;
 

@@ -6,10 +6,10 @@ use super::{
     Attempt,
     options::{Options, option_methods},
     schedule::{Lanes, RecordQueue},
-    workers,
+    share, workers,
 };
 use crate::{
-    Consumer, OwnedRecord,
+    Consumer, OwnedRecord, ShareConsumer,
     error::{BoxError, Error},
 };
 
@@ -63,7 +63,8 @@ pub enum Order {
 #[doc(alias = "ParallelConsumer", alias = "ParallelStreamProcessor")]
 pub struct Processor<H, E = BoxError> {
     handler: H,
-    order: Order,
+    /// `None` until the application chooses.
+    order: Option<Order>,
     options: Options<E>,
 }
 
@@ -118,7 +119,7 @@ where
     /// Like [`new`](Self::new), for a handler with an error type of its own, or anyhow's.
     /// [`retry_if`](Self::retry_if) is then given that type.
     pub fn from_fn(handler: H) -> Self {
-        Self { handler, order: Order::default(), options: Options::new(16) }
+        Self { handler, order: None, options: Options::new(16) }
     }
 
     /// How many handlers may run at a time: at least 1, and 16 by default.
@@ -131,7 +132,7 @@ where
     /// Which records must not overtake each other. [`Order::ByKey`] by default.
     #[doc(alias = "ordering")]
     pub fn order(mut self, order: Order) -> Self {
-        self.order = order;
+        self.order = Some(order);
         self
     }
 
@@ -151,14 +152,36 @@ where
     /// Not cancel-safe: cancelling it cancels the handlers and drops the consumer, and nothing more
     /// is committed.
     pub async fn run(self, consumer: Consumer, shutdown: impl Future) -> Result<(), Error> {
-        let (queue, lanes) = (RecordQueue::default(), Lanes::new(self.order));
+        let (queue, lanes) = (RecordQueue::default(), Lanes::new(self.order.unwrap_or_default()));
         let prepare = Box::new(move |run| lanes.assign(run));
         workers::run(queue, prepare, self.handler, self.options, consumer, shutdown).await
+    }
+
+    /// Like [`run`](Self::run), on a share group. A record is accepted when its handler returns `Ok`,
+    /// and its lock is renewed until then, through its retries too.
+    ///
+    /// - Records have no order, and an [`order`](Self::order) other than `Unordered` is refused.
+    /// - A record is acquired when a slot is free, and ahead of that only while handlers are quick.
+    ///   Nothing is acquired while the processor is paused, or brakes with failed records to retry.
+    /// - A record with no retry left is released, and the processor stops. With an
+    ///   [`on_failure`](Self::on_failure) hook it is **rejected** instead, which discards it unless
+    ///   the group has a dead-letter topic.
+    /// - After `shutdown`, the records that are acquired get `ack.drain.timeout.ms` to start and
+    ///   finish. One that fails then is released.
+    ///
+    /// Not cancel-safe: cancelling it cancels the handlers and drops the consumer.
+    pub async fn run_shared(
+        self,
+        consumer: ShareConsumer,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        share::run(self.order, self.handler, self.options, consumer, shutdown).await
     }
 }
 
 impl<H, E> fmt::Debug for Processor<H, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.options.describe(f.debug_struct("Processor").field("order", &self.order))
+        self.options
+            .describe(f.debug_struct("Processor").field("order", &self.order.unwrap_or_default()))
     }
 }

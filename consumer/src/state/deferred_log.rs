@@ -17,7 +17,7 @@ pub(crate) fn log(event: impl FnOnce() + 'static) {
 }
 
 #[inline]
-pub(super) fn flush() {
+pub(crate) fn flush() {
     if ANY.replace(false) {
         EVENTS.try_with(RefCell::take).into_iter().flatten().for_each(|event| event());
     }

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::{
     brokers::Brokers,
-    deferred_log::log,
+    deferred_log::{flush as flush_log, log},
     shared::{Coordinator, Interest, Shared},
     tasks::Tasks,
     wake::Wake,

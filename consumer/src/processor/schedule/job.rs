@@ -63,6 +63,11 @@ pub(crate) trait Work: Sized + Send + Sync + 'static {
     /// Acks its records.
     fn finish(self) -> Self::Receipt;
 
+    /// Acks a record that the `on_failure` hook has taken.
+    fn skip(self) -> Self::Receipt {
+        self.finish()
+    }
+
     fn is_revoked(&self) -> bool {
         self.heads().any(|(lease, _)| lease.is_revoked())
     }
@@ -139,7 +144,8 @@ impl<W: Work> Job<W> {
     pub(crate) fn finish(self) -> Done<W> {
         let Self { work, history, mut later } = self;
         let next = later.pop().map(|(work, history)| Self { work, history, later });
-        Done { receipt: work.finish(), history, next }
+        let receipt = if history.set_aside_for.is_some() { work.skip() } else { work.finish() };
+        Done { receipt, history, next }
     }
 
     pub(super) fn heads(&self) -> impl Iterator<Item = Head> {

@@ -10,6 +10,7 @@ mod job;
 mod rate;
 mod records;
 mod retries;
+mod share;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ pub(super) use self::{
     rate::Rate,
     records::{Lanes, RecordQueue},
     retries::RetryPolicy,
+    share::ShareQueue,
 };
 use self::{
     brake::Brake,
@@ -133,6 +135,28 @@ impl<Q: Queue> Scheduler<Q> {
         }
         let new = self.queue.ready(now).min(self.brake.allowance(now));
         (self.retries.ready(now) + new).min(self.rate.allowance(now))
+    }
+
+    pub(super) fn queue(&self) -> &Q {
+        &self.queue
+    }
+
+    /// How many more records could start at once in so many `slots`, and `ahead` more while none fails.
+    pub(super) fn room(&mut self, slots: usize, ahead: usize, now: Instant) -> usize {
+        if self.stopped || self.paused {
+            return 0;
+        }
+        let running = self.running.iter().filter(|heads| !heads.is_empty()).count();
+        let waiting = self.retries.ready(now) + self.queue.ready(now);
+        let room = if self.brake.is_at_rest() {
+            slots.saturating_add(ahead)
+        } else if !self.brake.is_engaged() {
+            slots
+        } else {
+            // Failed records find the end of an outage. A new one is needed only when none is left.
+            self.brake.allowance(now).min(usize::from(self.retries.is_empty()))
+        };
+        room.saturating_sub(running).min(self.rate.allowance(now)).saturating_sub(waiting)
     }
 
     /// When more jobs may become ready with nothing else happening.
