@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 use ottla_admin::{Admin, AdminConfig};
-use ottla_consumer::ConsumerConfig;
+use ottla_consumer::{ConsumerConfig, ShareConsumerConfig};
 use ottla_producer::ProducerConfig;
 
 /// Somebody is waiting at a prompt, so this is shorter than the libraries' minute.
@@ -28,7 +28,7 @@ pub(crate) struct ClusterArgs {
     reads_environment: bool,
 }
 
-/// The three kinds of configuration have the same methods, and no trait.
+/// The kinds of configuration have the same methods, and no trait.
 macro_rules! configure {
     ($($name:ident: $config:ty),*) => {$(
         /// Lays the environment, the files, `-X` and `-b` over a command's defaults.
@@ -68,7 +68,7 @@ impl ClusterArgs {
         self.settings.extend(later.settings);
     }
 
-    configure!(consumer: ConsumerConfig, producer: ProducerConfig, admin: AdminConfig);
+    configure!(consumer: ConsumerConfig, share_consumer: ShareConsumerConfig, producer: ProducerConfig, admin: AdminConfig);
 
     pub(crate) fn admin_config(&self) -> Result<AdminConfig> {
         self.admin(AdminConfig::default().api_timeout(API_TIMEOUT))

@@ -33,6 +33,11 @@ pub(crate) struct Args {
     /// Share the topics with this group, and resume at its commits
     #[arg(short, long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) group: Option<String>,
+    /// Join -g as a share group, and accept each record once it is written. The group's own
+    /// settings say where it starts, which by default is the end
+    #[arg(long, requires = "group")]
+    #[arg(conflicts_with_all = ["pattern", "partitions", "from", "until", "stop_at_end", "skip_bad_batches"])]
+    pub(super) share: bool,
     /// Where to start a partition that has no commit, such as -10 for the last ten
     /// [default: by auto.offset.reset if that is set, else beginning]
     #[arg(long, value_name = "POSITION", allow_hyphen_values = true)]

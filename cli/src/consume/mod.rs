@@ -8,6 +8,7 @@ mod ends;
 mod escape;
 mod format;
 mod printer;
+mod share;
 mod start;
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
@@ -29,6 +30,9 @@ use crate::{
 const LAST_WRITE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(args: &Args, cluster: &ClusterArgs, stop: &mut Stop) -> Result<Status> {
+    if let Some(group) = args.group.as_ref().filter(|_| args.share) {
+        return share::run(args, group, cluster, stop).await;
+    }
     let config = args.config(cluster)?;
     let commits = config.get("group.id").is_some()
         && config.get("enable.auto.commit").is_some_and(|value| value == "true");

@@ -10,4 +10,5 @@ mod lag;
 mod managing;
 mod produce;
 mod reset;
+mod share;
 mod support;
