@@ -24,5 +24,6 @@ pages! {
     producing = "../docs/producing.md",
     rebalancing = "../docs/rebalancing.md",
     security = "../docs/security.md",
+    share_groups = "../docs/share-groups.md",
     testing = "../docs/testing.md",
 }

@@ -9,7 +9,6 @@ mod fetching;
 mod groups;
 mod positions;
 mod processor;
-mod share;
 mod shutdown;
 pub(crate) mod support;
 mod topics;

@@ -8,4 +8,5 @@ mod processing;
 mod produce;
 mod program;
 mod quickstart;
+mod share;
 mod verifiable_consumer;

@@ -19,6 +19,7 @@ mod security;
 mod servers;
 mod services;
 mod settings;
+mod share;
 mod support;
 mod system;
 mod team;

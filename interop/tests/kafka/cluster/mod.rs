@@ -29,9 +29,9 @@ macro_rules! on_three_brokers {
         )*}
     };
 }
-use on_three_brokers;
+pub(crate) use on_three_brokers;
 
-async fn in_turn(scenario: impl AsyncFnOnce(&Kafka) -> Result<()>) -> Result<()> {
+pub(crate) async fn in_turn(scenario: impl AsyncFnOnce(&Kafka) -> Result<()>) -> Result<()> {
     static IDLE: Mutex<Option<Kafka>> = Mutex::const_new(None);
     /// The proxies outlive the runtime of any one test.
     static PROXIES: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));

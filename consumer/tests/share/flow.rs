@@ -54,7 +54,7 @@ async fn nothing_is_acquired_while_no_poll_waits() {
     idle(&mut consumer, 5 * SECOND).await;
     sleep(SECOND).await;
     let fetches = cluster.request_count::<ShareFetchRequest>();
-    support::append(&cluster, 10);
+    append(&cluster, 10);
     sleep(LOCK).await;
     assert_eq!((fates(&cluster), cluster.request_count::<ShareFetchRequest>()), (vec![], fetches));
 }

@@ -108,7 +108,7 @@ async fn a_broker_that_cannot_renew_is_reported() {
     let builder = Cluster::builder().max_version(ApiKey::ShareFetch, 1);
     let cluster = from_the_start(builder.max_version(ApiKey::ShareAcknowledge, 1).start());
     cluster.create_topic(TOPIC, 1);
-    support::append(&cluster, 1);
+    append(&cluster, 1);
     let mut consumer = member(config(&cluster, "a")).await;
     let [ack] = take(&mut consumer).await;
     let error = next_error(&mut consumer).await;

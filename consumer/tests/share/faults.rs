@@ -1,6 +1,6 @@
 //! What a share consumer gets over by itself, and what it reports.
 
-use ottla_consumer::{AckFailure, ErrorCode};
+use ottla_consumer::{AckFailure, Consumer, ConsumerConfig, ErrorCode, OffsetReset};
 use ottla_testkit::{
     DeliveryState::*,
     protocol::{ApiKey, messages::*},
@@ -8,7 +8,6 @@ use ottla_testkit::{
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::support::Protocol;
 
 tests! {
     a_broker_without_share_groups_is_a_fatal_error,
@@ -39,8 +38,11 @@ async fn a_broker_without_share_groups_is_a_fatal_error() {
 
 async fn a_group_of_another_kind_is_a_fatal_error() {
     let cluster = queue(1, 1);
-    let mut ordinary = support::member(support::config(&cluster, "b", Protocol::NextGen)).await;
-    support::read(&mut ordinary, 1).await;
+    let theirs = ConsumerConfig::new(cluster.bootstrap_servers()).connector(cluster.connector());
+    let theirs = theirs.group_id(GROUP).auto_offset_reset(OffsetReset::Earliest);
+    let mut ordinary = Consumer::connect(theirs).await.unwrap();
+    ordinary.subscribe([TOPIC]).unwrap();
+    assert_eq!(ordinary.poll().await.unwrap().len(), 1);
     let error = next_error(&mut member(config(&cluster, "a")).await).await;
     assert!(error.is_fatal() && error.to_string().contains("not a share group"), "{error}");
 }
@@ -57,7 +59,7 @@ async fn a_missing_topic_is_reported_and_read_once_it_exists() {
     let mut consumer = member(config(&cluster, "a")).await;
     assert!(matches!(next_error(&mut consumer).await, Error::UnknownTopic { .. }));
     cluster.create_topic(TOPIC, 1);
-    support::append(&cluster, 1);
+    append(&cluster, 1);
     let [ack] = take(&mut consumer).await;
     ack.accept().await.unwrap();
 }
@@ -161,7 +163,7 @@ async fn an_evicted_member_rejoins_and_keeps_its_locks() {
     assert!(group.evict(&group.members()[0].id));
     idle(&mut consumer, 2 * LOCK).await;
     ack.accept().await.unwrap();
-    support::append(&cluster, 1);
+    append(&cluster, 1);
     assert_eq!(take::<1>(&mut consumer).await[0].offset(), 1);
 }
 

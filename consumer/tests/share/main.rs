@@ -1,4 +1,4 @@
-//! Share groups: the share consumer, and the processor on it.
+//! The share consumer and the processor on it, against the testkit on a paused clock.
 
 mod acks;
 mod faults;
@@ -11,8 +11,8 @@ use ottla_consumer::{Error, ShareAck, ShareConsumer, ShareConsumerConfig};
 use ottla_testkit::{Cluster, DeliveryState};
 use tokio::time::timeout;
 
-use crate::support::{self, GROUP, TOPIC};
-
+const GROUP: &str = "workers";
+const TOPIC: &str = "orders";
 const SECOND: Duration = Duration::from_secs(1);
 /// Kafka's default for `share.record.lock.duration.ms`.
 const LOCK: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ macro_rules! tests {
         mod paused {$(
             #[tokio::test(start_paused = true)]
             async fn $name() {
-                $crate::support::limited(super::$name()).await;
+                tokio::time::timeout(3600 * $crate::SECOND, super::$name()).await.expect("it hung");
             }
         )*}
     };
@@ -32,7 +32,18 @@ use tests;
 
 /// Three brokers, a topic with `records` in each partition, and a group that starts at the first.
 fn queue(partitions: i32, records: i64) -> Cluster {
-    from_the_start(support::cluster(partitions, records))
+    let cluster = from_the_start(Cluster::builder().brokers(3).start());
+    cluster.create_topic(TOPIC, partitions);
+    append(&cluster, records);
+    cluster
+}
+
+/// Adds `records` to each partition. A record's value is its offset.
+fn append(cluster: &Cluster, records: i64) {
+    for partition in cluster.partitions(TOPIC).iter().filter(|_| records > 0) {
+        let start = partition.end_offset();
+        partition.append((start..start + records).map(|n| n.to_string()).collect::<Vec<_>>());
+    }
 }
 
 fn from_the_start(cluster: Cluster) -> Cluster {
