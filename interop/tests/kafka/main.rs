@@ -20,6 +20,7 @@ mod security;
 mod servers;
 mod services;
 mod settings;
+mod share;
 mod support;
 mod system;
 mod team;
