@@ -22,7 +22,8 @@ use crate::{
 /// Write the lines of standard input to a topic
 ///
 /// It exits with status 0 only when all of them are written. It stops at the first line that is bad
-/// or refused, and names it by its number.
+/// or refused, and names it by its number. Lines after one that a broker refuses may already be
+/// written.
 ///
 /// To copy a topic, with its keys, headers, timestamps and partitions:
 /// `ottla consume FROM -e -f json | ottla produce TO -f json`

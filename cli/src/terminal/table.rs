@@ -11,7 +11,7 @@ use super::{BOLD, Reader, print, printable, write};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
-    /// For people
+    /// Plain text
     #[value(alias = "table")]
     Text,
     /// One JSON object a line

@@ -4,6 +4,7 @@
 mod admin;
 mod copying;
 mod groups;
+mod testkit;
 
 use std::{
     collections::BTreeMap,
