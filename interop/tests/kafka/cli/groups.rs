@@ -172,5 +172,7 @@ async fn a_share_groups_lag_and_resets_agree_with_kafkas_tool() -> Result<()> {
     let resets = [("beginning", "--to-earliest", ["3", "0"]), AT_12_5_SECONDS];
     resets_agree((kafka, class), (&group, &topic), &resets).await?;
     assert_eq!(lag_agrees().await?, [["13", "7"], ["10", "0"]]);
+    let next = json(kafka, &format!("consume {topic} --share -g {group} -n 1")).await?;
+    assert_eq!(next[0]["value"], "order 13");
     offsets_and_group_are_deleted(kafka, &group, &topic).await
 }
