@@ -115,6 +115,10 @@ pub enum Event {
         offset: i64,
         epoch: Option<i32>,
     },
+    /// The coordinator has refused a member's commit, as it does during a rebalance.
+    CommitRefused {
+        partition: Partition,
+    },
     /// The coordinator was found to have dropped the stored offset for its age.
     Expired {
         partition: Partition,
@@ -258,6 +262,8 @@ pub struct Limits {
     /// How long two members may both be given one partition's records, because one of them has yet
     /// to learn of its loss.
     pub overlap: Duration,
+    /// The group assigns partitions by their topic's id, as under KIP-848.
+    pub by_topic_id: bool,
     /// How long after [`Event::Calm`] the group may take to finish and commit everything.
     pub recovery: Duration,
     pub reset: Reset,

@@ -119,12 +119,14 @@ impl Plan {
         let in_flight = ms(if self.rough { 6000 } else { 600 }) + travel;
         Limits {
             overlap,
+            by_topic_id: self.protocol == Protocol::NextGen,
             recovery: RECOVERY,
             reset: self.reset,
             stale_commit: (self.release < Release::V4_2).then_some(in_flight),
             start_stored: (!self.rough).then_some(ms(250) + travel),
             commit_renewed: (!self.rough).then_some(RETENTION * 2 / 3),
-            prefetch_excess: 2 * largest_batch + 1000,
+            // Each broker may send a batch, and one is decompressed into a buffer that doubles.
+            prefetch_excess: (self.brokers + 2) * largest_batch.next_power_of_two() + 1000,
             starvation: ms(2500) + travel,
             fetch_in_flight: ms(450) + travel,
         }

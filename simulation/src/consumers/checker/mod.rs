@@ -35,7 +35,7 @@ pub fn check(history: &History) -> Result<(), Violation> {
     flow::check(history)?;
     let Some(calm) = checker.calm else { return broken(Breach::Stalled, "faults never stopped") };
     checker.partitions.iter().try_for_each(|(number, partition)| {
-        let verdict = (partition.owners.check_overlap(history.limits.overlap))
+        let verdict = (partition.owners.check_overlap(history.limits))
             .and_then(|()| partition.stories[partition.present].check_end(calm));
         locate(verdict, || format!("in partition {number}"))
     })
@@ -219,6 +219,7 @@ impl<'a> Checker<'a> {
                 let reader = member.map(|member| self.reader(member, topic));
                 self.story(partition)?.commit(reader, offset, epoch, now)?;
             }
+            Event::CommitRefused { partition } => self.story(partition)?.refuse_commit(),
             Event::Expired { partition } => self.expire(partition, now)?,
             Event::Created { partition } => {
                 let step = self.step;
