@@ -78,7 +78,7 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     /// Anything changed.
     pub(crate) changed: Notify,
-    /// A log has grown, a share group's records were unlocked, or the test changed something. Parked
+    /// A log has grown, a share group has more to acquire, or the test changed something. Parked
     /// fetches and silenced connections wait for this, so that other requests do not wake them.
     pub(crate) controlled: Notify,
     /// A link was given a delay or a bandwidth.
@@ -113,7 +113,7 @@ impl Shared {
         let result = change(&mut state);
         let wrote_markers = state.write_markers();
         let State { shares, topics, network, .. } = &mut *state;
-        let unlocked_records = shares.follow(topics, network);
+        let wakes_share_fetches = shares.follow(topics, network);
         let deadline = state.next_deadline(&self.settings);
         if deadline.is_some_and(|deadline| state.alarm.is_none_or(|alarm| deadline < alarm)) {
             state.alarm = deadline;
@@ -121,7 +121,7 @@ impl Shared {
         }
         drop(state);
         self.changed.notify_waiters();
-        if wrote_markers || unlocked_records {
+        if wrote_markers || wakes_share_fetches {
             self.controlled.notify_waiters();
         }
         result

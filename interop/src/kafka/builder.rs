@@ -17,7 +17,7 @@ const CONTROLLER_ID: i32 = 100;
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
 
 /// Settings that make tests quick. Old brokers ignore those that they do not know.
-const QUICK: [(&str, &str); 20] = [
+const QUICK: [(&str, &str); 27] = [
     ("auto.create.topics.enable", "false"),
     ("auto.leader.rebalance.enable", "false"),
     ("broker.heartbeat.interval.ms", "500"),
@@ -28,6 +28,11 @@ const QUICK: [(&str, &str); 20] = [
     ("group.consumer.session.timeout.ms", "10000"),
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "1000"),
+    ("group.share.assignment.interval.ms", "0"),
+    ("group.share.heartbeat.interval.ms", "500"),
+    ("group.share.min.heartbeat.interval.ms", "200"),
+    ("group.share.min.record.lock.duration.ms", "1000"),
+    ("group.share.min.session.timeout.ms", "3000"),
     ("log.cleaner.backoff.ms", "500"),
     ("log.cleaner.dedupe.buffer.size", "8388608"),
     ("log.index.size.max.bytes", "1048576"),
@@ -35,6 +40,8 @@ const QUICK: [(&str, &str); 20] = [
     ("log.retention.ms", "-1"),
     ("offsets.topic.num.partitions", "1"),
     ("replica.lag.time.max.ms", "10000"),
+    ("share.coordinator.state.topic.min.isr", "1"),
+    ("share.coordinator.state.topic.num.partitions", "1"),
     ("transaction.state.log.min.isr", "1"),
     ("transaction.state.log.num.partitions", "1"),
     ("zookeeper.connection.timeout.ms", "60000"),
@@ -259,7 +266,9 @@ impl KafkaBuilder {
         let mut properties: BTreeMap<_, _> =
             QUICK.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let mut set = |key: &str, value: String| properties.insert(key.into(), value);
-        for topics in ["default", "offsets.topic", "transaction.state.log"] {
+        for topics in
+            ["default", "offsets.topic", "share.coordinator.state.topic", "transaction.state.log"]
+        {
             set(&format!("{topics}.replication.factor"), self.brokers.min(3).to_string());
         }
         let protocols: String =

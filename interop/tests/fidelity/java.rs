@@ -1,13 +1,14 @@
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ottla_interop::{Acknowledged, Client, History, MemberConfig, Partition, Protocol};
-use ottla_interop::{Codec, GroupMetadata, Kafka, Library, Record, settled, within};
+use ottla_interop::{Codec, GroupMetadata, Kafka, Library, Record, cache, settled, within};
+use ottla_interop::{Version, process::Process};
 use ottla_protocol::{
     ApiKey,
     messages::{EndTxnRequest, ProduceRequest},
 };
-use ottla_testkit::{Batch, Cluster, Compression, Release};
+use ottla_testkit::{Batch, Cluster, Compression, DeliveryState, Release};
 
 const CODECS: [Compression; 4] =
     [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
@@ -146,4 +147,31 @@ async fn java_produces_under_version_1_of_transactions() -> Result<()> {
 #[tokio::test]
 async fn java_produces_on_the_oldest_release() -> Result<()> {
     a_producer_writes_through_faults(Release::V2_1).await
+}
+
+#[tokio::test]
+async fn java_works_in_a_share_group() -> Result<()> {
+    let cluster = Cluster::builder().brokers(2).listen()?;
+    cluster.create_topic("t", 1);
+    let (group, partition) = (cluster.share_group("g"), cluster.partition("t", 0));
+    group.set_config("share.auto.offset.reset", "earliest");
+    let mut command = cache::java(Version::default()).await?;
+    command.arg("org.apache.kafka.tools.VerifiableShareConsumer");
+    command.args(["--bootstrap-server", &cluster.bootstrap_servers()]);
+    command.args(["--topic", "t", "--group-id", "g", "--acknowledgement-mode", "sync"]);
+    let java = Process::spawn("Java's share consumer", &mut command, drop)?;
+
+    let producer = cluster.transactional_producer();
+    for leader in [0, 1] {
+        partition.move_leader(leader);
+        producer.append(&partition, ["a", "b"]);
+        producer.commit();
+        let is_done = || group.start_offset("t", 0) == Some(partition.end_offset());
+        let done = within("all is acknowledged", cluster.wait_until(is_done)).await;
+        done.with_context(|| java.last_words())?;
+    }
+    let states: Vec<_> = group.deliveries("t", 0).iter().map(|delivery| delivery.state).collect();
+    let transaction = [DeliveryState::Accepted, DeliveryState::Accepted, DeliveryState::Gap];
+    assert_eq!(states, transaction.repeat(2));
+    Ok(())
 }

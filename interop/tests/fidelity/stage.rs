@@ -30,14 +30,11 @@ impl Setup {
     async fn kafka(self) -> &'static Kafka {
         static BROKERS: [OnceCell<Kafka>; 4] = [const { OnceCell::const_new() }; 4];
         let builder = Kafka::builder()
+            // A rule's members send heartbeats only when it needs them to, and the broker may be slow.
+            .property("group.consumer.session.timeout.ms", 60_000)
             .property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200);
         let builder = match self {
-            Self::Newest => builder
-                .property("group.consumer.migration.policy", "disabled")
-                .property("group.share.assignment.interval.ms", 0)
-                .property("group.share.min.record.lock.duration.ms", 1000)
-                .property("share.coordinator.state.topic.num.partitions", 1)
-                .property("share.coordinator.state.topic.replication.factor", 1),
+            Self::Newest => builder.property("group.consumer.migration.policy", "disabled"),
             Self::Kafka3_9 => builder.version(Version::V3_9),
             Self::Kafka2_1 => builder.version(Version::V2_1),
             Self::ShortRetention => builder

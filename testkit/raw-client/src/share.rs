@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 
 use ottla_protocol::{ErrorCode, TopicId, messages::*};
+use tokio::time::Instant;
 
-use crate::client::Client;
+use crate::client::{Client, LIMIT};
 
 pub type Beat = ShareGroupHeartbeatRequest;
 
@@ -113,6 +114,17 @@ impl Member {
         acquired(&self.client.send(&request).await)
     }
 
+    /// Waits for records that the broker is about to release, which would not end a long wait.
+    pub async fn fetch_released(&mut self) -> Vec<(i64, i16)> {
+        let deadline = Instant::now() + LIMIT;
+        loop {
+            let offsets = self.glance().await;
+            if !offsets.is_empty() || Instant::now() > deadline {
+                return offsets;
+            }
+        }
+    }
+
     /// The session's next request: acknowledgements for partition 0.
     pub fn ack_request(&mut self, acks: &[Ack]) -> ShareAcknowledgeRequest {
         let partition = ShareAcknowledgePartition {
@@ -145,11 +157,15 @@ impl Member {
         self.send_acks(&request).await
     }
 
-    /// Closes the session with its last acknowledgements.
-    pub async fn close(&mut self, acks: &[Ack]) -> ErrorCode {
+    /// Closes the session with its last acknowledgements, which must succeed.
+    pub async fn close(&mut self, acks: &[Ack]) {
         let request = ShareAcknowledgeRequest { share_session_epoch: -1, ..self.ack_request(acks) };
         self.session_epoch = 0;
-        self.send_acks(&request).await
+        let response = self.client.send(&request).await;
+        assert_eq!(response.error_code, ErrorCode::NONE);
+        let outcomes = response.responses.iter().flat_map(|topic| &topic.partitions);
+        let expected = if acks.is_empty() { &[][..] } else { &[ErrorCode::NONE] };
+        assert_eq!(outcomes.map(|it| it.error_code).collect::<Vec<_>>(), expected);
     }
 }
 

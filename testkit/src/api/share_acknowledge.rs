@@ -32,7 +32,9 @@ fn answer(
         ..Default::default()
     };
     for topic in &request.topics {
-        let partitions = topic.partitions.iter().map(|partition| {
+        // A partition without acknowledgements gets no answer.
+        let listed = topic.partitions.iter().filter(|it| !it.acknowledgement_batches.is_empty());
+        let partitions = listed.map(|partition| {
             let key = (topic.topic_id, partition.partition_index);
             let batches = &partition.acknowledgement_batches;
             let error_code =
@@ -56,6 +58,7 @@ fn answer(
             ..Default::default()
         });
     }
+    response.responses.retain(|topic| !topic.partitions.is_empty());
     if request.share_session_epoch == CLOSE {
         state.shares.close(&session);
     }

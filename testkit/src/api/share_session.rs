@@ -60,8 +60,6 @@ pub(super) fn acknowledge(
     let leader = find(state, key)?.leader;
     if !are_well_formed(batches, is_renew_ack) {
         Err(ErrorCode::INVALID_REQUEST)
-    } else if batches.is_empty() {
-        Ok(())
     } else if leader != Some(call.broker) {
         // A former leader has dropped the share partition, and answers as if it had never had one.
         Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)

@@ -33,8 +33,9 @@ struct GroupShares {
 pub(crate) struct Shares {
     pub(crate) sessions: ShareSessions,
     groups: BTreeMap<String, GroupShares>,
-    /// Locks have ended, so a waiting fetch may find something to acquire.
-    has_unlocked: bool,
+    /// A lock has run out or a start offset has moved. Kafka wakes waiting fetches for these, but
+    /// not for a release: a fetch finds a released record when its wait ends.
+    wakes_fetches: bool,
 }
 
 impl Shares {
@@ -75,8 +76,10 @@ impl Shares {
         let GroupShares { settings, partitions } =
             self.groups.get_mut(&session.group).ok_or(unknown)?;
         let share = partitions.get_mut(&key).filter(|share| share.is_loaded()).ok_or(unknown)?;
-        self.has_unlocked = true;
-        share.acknowledge(&session.member, batches, settings)
+        let start = share.start();
+        share.acknowledge(&session.member, batches, settings)?;
+        self.wakes_fetches |= share.start() > start;
+        Ok(())
     }
 
     /// Ends a session, and releases what its member holds in the session's partitions. Records of a
@@ -86,16 +89,17 @@ impl Shares {
         let Some(group) = self.groups.get_mut(&key.group) else { return };
         for partition in session.partitions() {
             if let Some(share) = group.partitions.get_mut(partition) {
+                let start = share.start();
                 share.unlock(DeliveryState::SessionClosed, &group.settings, |delivery, _| {
                     delivery.member_id == key.member
                 });
+                self.wakes_fetches |= share.start() > start;
             }
         }
-        self.has_unlocked = true;
     }
 
-    /// Catches up with what has happened to partitions and connections. Returns whether locks have
-    /// ended since the last call.
+    /// Catches up with what has happened to partitions and connections. Returns whether waiting
+    /// fetches are to look again.
     pub(crate) fn follow(&mut self, topics: &mut Topics, network: &Network) -> bool {
         // Leaders come first: a broker that stops cannot record that its connections closed.
         for group in self.groups.values_mut() {
@@ -107,7 +111,7 @@ impl Shares {
         for key in self.sessions.disconnected(|connection| network.open.contains_key(&connection)) {
             self.close(&key);
         }
-        std::mem::take(&mut self.has_unlocked)
+        std::mem::take(&mut self.wakes_fetches)
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
@@ -120,7 +124,7 @@ impl Shares {
             for share in partitions.values_mut() {
                 if share.next_expiry().is_some_and(|next| next <= now) {
                     share.unlock(DeliveryState::Expired, settings, |_, until| until <= now);
-                    self.has_unlocked = true;
+                    self.wakes_fetches = true;
                 }
             }
         }
@@ -132,6 +136,6 @@ impl Shares {
         for share in partitions.values_mut() {
             share.unlock(DeliveryState::Expired, settings, |_, _| true);
         }
-        self.has_unlocked = true;
+        self.wakes_fetches = true;
     }
 }

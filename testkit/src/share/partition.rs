@@ -41,7 +41,7 @@ pub(crate) struct Demand<'a> {
 pub(crate) struct SharePartition {
     /// Every offset below it is finished.
     start: i64,
-    /// The offsets from `start` up to the last that was ever acquired.
+    /// The offsets from `start` to the end of the last batch that anything was acquired from.
     in_flight: VecDeque<InFlight>,
     /// The epoch of the leader that has loaded it. A leader does so at its first fetch.
     loaded_in: Option<i32>,
@@ -191,7 +191,8 @@ impl SharePartition {
         (chosen, false)
     }
 
-    /// Takes about `count` new offsets into flight, and returns those that are to be delivered.
+    /// Takes whole batches into flight until they have `count` new offsets, and returns those that
+    /// are to be delivered. What an exact limit leaves of the last batch stays available.
     fn admit(
         &mut self,
         batches: &[Stored],
@@ -216,13 +217,13 @@ impl SharePartition {
                 self.join(together..batch.base);
                 together = batch.base;
             }
-            let end = if demand.is_exact { batch.end.min(wanted) } else { batch.end };
             let state =
                 if is_hidden(batch) { RecordState::Finished } else { RecordState::Available };
-            self.extend_to(end, state);
+            self.extend_to(batch.end, state);
         }
         self.join(together..self.end());
-        (first..self.end()).filter(|&it| self.at(it).state == RecordState::Available).collect()
+        let end = if demand.is_exact { self.end().min(wanted) } else { self.end() };
+        (first..end).filter(|&it| self.at(it).state == RecordState::Available).collect()
     }
 
     fn extend_to(&mut self, end: i64, state: RecordState) {

@@ -7,5 +7,6 @@ mod leaders;
 mod logs;
 mod network;
 mod producing;
+mod share_groups;
 mod slow_links;
 mod support;

@@ -47,10 +47,12 @@ async fn malformed_acks_are_refused() {
         &[(2..=2, ACCEPT), (0..=0, ACCEPT)][..],
         &[(0..=2, ACCEPT), (1..=1, ACCEPT)],
         &[(0..=0, 5)],
-        &[(0..=3, ACCEPT)],
+        &[(0..=4, ACCEPT)],
     ] {
         assert_eq!(a.ack(acks).await, ErrorCode::INVALID_REQUEST, "{acks:?}");
     }
+    // The rest of the batch is in flight, though nobody has acquired it.
+    assert_eq!(a.ack(&[(0..=3, ACCEPT)]).await, ErrorCode::INVALID_RECORD_STATE);
     let mut too_few = a.ack_request(&[(0..=2, ACCEPT)]);
     too_few.topics[0].partitions[0].acknowledgement_batches[0].acknowledge_types.push(ACCEPT);
     assert_eq!(a.send_acks(&too_few).await, ErrorCode::INVALID_REQUEST);
@@ -72,14 +74,14 @@ async fn a_failed_ack_does_not_fail_the_fetch_that_carries_it() {
 
 #[tokio::test]
 async fn a_lock_that_runs_out_spends_a_delivery() {
-    let configs = [("share.record.lock.duration.ms", "2000"), ("share.delivery.count.limit", "2")];
+    let configs = [("share.record.lock.duration.ms", "4000"), ("share.delivery.count.limit", "2")];
     let (stage, mut a) = queue(&[1], &configs).await;
     let mut b = member(&stage, "b").await;
     assert_eq!(a.fetch(1).await, [(0, 1)]);
     assert_eq!(b.fetch(1).await, [(0, 2)]);
     assert_eq!(a.ack(&[(0..=0, ACCEPT)]).await, ErrorCode::INVALID_RECORD_STATE);
 
-    let past_the_lock = ShareFetchRequest { max_wait_ms: 3000, ..a.fetch_request(1, &[]) };
+    let past_the_lock = ShareFetchRequest { max_wait_ms: 5000, ..a.fetch_request(1, &[]) };
     assert_eq!(acquired(&a.client.send(&past_the_lock).await), []);
     // The record was archived, so the start offset has passed it and a late ack seems to succeed.
     assert_eq!(b.ack(&[(0..=0, ACCEPT)]).await, ErrorCode::NONE);
@@ -87,14 +89,14 @@ async fn a_lock_that_runs_out_spends_a_delivery() {
 
 #[tokio::test]
 async fn a_renewal_starts_the_lock_over_and_mixes_with_other_acks() {
-    let (stage, mut a) = queue(&[3], &[("share.record.lock.duration.ms", "4000")]).await;
+    let (stage, mut a) = queue(&[3], &[("share.record.lock.duration.ms", "8000")]).await;
     let mut b = member(&stage, "b").await;
     assert_eq!(a.fetch(3).await, delivered(0..=2, 1));
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    tokio::time::sleep(Duration::from_secs(4)).await;
     let request = a.ack_request(&[(0..=0, RENEW), (1..=1, ACCEPT)]);
     let response = a.client.send(&request).await;
     assert_eq!(response.responses[0].partitions[0].error_code, ErrorCode::NONE);
-    assert_eq!(response.acquisition_lock_timeout_ms, 4000);
+    assert_eq!(response.acquisition_lock_timeout_ms, 8000);
     assert_eq!(b.fetch(3).await, [(2, 2)]);
     assert_eq!(b.fetch(3).await, [(0, 2)]);
 }

@@ -11,6 +11,8 @@ use ottla_raw_client::{
 use super::{ACCEPT, GAP, RELEASE, member, queue};
 use crate::stage::Stage;
 
+const WINDOW_OF_100: (&str, &str) = ("share.partition.max.record.locks", "100");
+
 /// The offsets of the records in a response, acquired or not.
 fn sent(response: &ShareFetchResponse) -> Vec<i64> {
     let bytes = response.responses[0].partitions[0].records.clone().unwrap_or_default();
@@ -72,14 +74,14 @@ async fn a_limit_of_zero_acquires_nothing() {
 }
 
 #[tokio::test]
-async fn released_records_come_before_new_ones_and_end_a_wait() {
+async fn released_records_come_before_new_ones_and_reach_a_fetch_by_the_end_of_its_wait() {
     let (stage, mut a) = queue(&[5], &[]).await;
     let mut b = member(&stage, "b").await;
     assert_eq!(a.fetch(3).await, delivered(0..=2, 1));
     assert_eq!(a.ack(&[(1..=1, RELEASE)]).await, ErrorCode::NONE);
     assert_eq!(b.fetch(5).await, [(1, 2), (3, 1), (4, 1)]);
 
-    let waiting = b.fetch_request(5, &[]);
+    let waiting = ShareFetchRequest { max_wait_ms: 4000, ..b.fetch_request(5, &[]) };
     b.client.start(&waiting).await;
     assert_eq!(a.ack(&[(2..=2, RELEASE)]).await, ErrorCode::NONE);
     assert_eq!(acquired(&b.client.finish::<ShareFetchRequest>().await), [(2, 2)]);
@@ -87,7 +89,7 @@ async fn released_records_come_before_new_ones_and_end_a_wait() {
 
 #[tokio::test]
 async fn one_unfinished_record_holds_the_window_of_locks_shut() {
-    let (_stage, mut a) = queue(&[150], &[("share.partition.max.record.locks", "100")]).await;
+    let (_stage, mut a) = queue(&[100, 10, 40], &[WINDOW_OF_100]).await;
     assert_eq!(a.fetch(500).await, delivered(0..=99, 1));
     assert_eq!(a.ack(&[(0..=9, ACCEPT), (11..=99, ACCEPT)]).await, ErrorCode::NONE);
     assert_eq!(a.fetch(500).await, delivered(100..=109, 1));
@@ -96,6 +98,21 @@ async fn one_unfinished_record_holds_the_window_of_locks_shut() {
     assert_eq!(a.fetch(500).await, [(10, 2)]);
     assert_eq!(a.ack(&[(10..=10, ACCEPT)]).await, ErrorCode::NONE);
     assert_eq!(a.fetch(500).await, delivered(110..=149, 1));
+}
+
+#[tokio::test]
+async fn the_window_of_locks_stretches_to_the_end_of_a_batch() {
+    let (_stage, mut a) = queue(&[150, 10], &[WINDOW_OF_100]).await;
+    assert_eq!(a.fetch(500).await, delivered(0..=99, 1));
+    assert_eq!(a.fetch(500).await, delivered(100..=149, 1));
+    assert_eq!(a.glance().await, []);
+}
+
+#[tokio::test]
+async fn the_room_in_the_window_also_limits_a_fetch_of_records_that_are_in_flight() {
+    let (_stage, mut a) = queue(&[90], &[WINDOW_OF_100]).await;
+    assert_eq!(a.fetch(5).await, delivered(0..=4, 1));
+    assert_eq!(a.fetch(500).await, delivered(5..=14, 1));
 }
 
 #[tokio::test]

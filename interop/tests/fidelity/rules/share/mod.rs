@@ -24,11 +24,14 @@ async fn member(stage: &Stage, id: &str) -> Member {
 /// one batch of each size given.
 async fn queue(batches: &[usize], configs: &[(&str, &str)]) -> (Stage, Member) {
     let stage = Stage::new(1).await;
-    stage.configure_group(&[configs, &[("share.auto.offset.reset", "earliest")]].concat()).await;
+    let always = [("share.auto.offset.reset", "earliest"), ("share.heartbeat.interval.ms", "700")];
+    stage.configure_group(&[configs, &always].concat()).await;
     for &size in batches {
         stage.append(0, &vec![1; size]).await;
     }
     let mut first = member(&stage, "a").await;
     first.join_and_own().await;
+    // A broker applies settings some time after it has accepted them. The interval shows when.
+    first.client.until(&first.bare(first.epoch), |it| it.heartbeat_interval_ms == 700).await;
     (stage, first)
 }

@@ -46,16 +46,18 @@ async fn both_requests_count_on_one_epoch() {
 async fn closing_a_session_releases_what_its_last_request_leaves() {
     let (stage, mut a) = queue(&[3], &[]).await;
     assert_eq!(a.fetch(3).await, delivered(0..=2, 1));
-    assert_eq!(a.close(&[(1..=1, ACCEPT)]).await, ErrorCode::NONE);
-    assert_eq!(member(&stage, "b").await.fetch(3).await, [(0, 2), (2, 2)]);
+    a.close(&[(1..=1, ACCEPT)]).await;
+    assert_eq!(member(&stage, "b").await.fetch_released().await, [(0, 2), (2, 2)]);
 }
 
 #[tokio::test]
 async fn a_session_ends_with_the_connection_that_opened_it() {
     let (stage, mut a) = queue(&[2], &[]).await;
     assert_eq!(a.fetch(2).await, delivered(0..=1, 1));
+    let began = Instant::now();
     a.client = stage.client().await;
-    assert_eq!(member(&stage, "b").await.fetch(2).await, delivered(0..=1, 2));
+    assert_eq!(member(&stage, "b").await.fetch_released().await, delivered(0..=1, 2));
+    assert!(began.elapsed() < Duration::from_secs(25), "the locks only ran out");
     let request = a.ack_request(&[(0..=1, ACCEPT)]);
     assert_eq!(a.client.send(&request).await.error_code, ErrorCode::SHARE_SESSION_NOT_FOUND);
 }
@@ -93,7 +95,7 @@ async fn closing_does_not_release_the_records_of_a_forgotten_partition() {
     let (stage, mut a) = queue(&[2], &[]).await;
     assert_eq!(a.fetch(2).await, delivered(0..=1, 1));
     accept_and_forget(&mut a).await;
-    assert_eq!(a.close(&[]).await, ErrorCode::NONE);
+    a.close(&[]).await;
     assert_eq!(member(&stage, "b").await.glance().await, []);
 }
 
