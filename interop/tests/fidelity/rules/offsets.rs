@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, TopicId, group::Subscription, messages::*};
 use ottla_raw_client::{classic, client::*, consumer};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::stage::{Setup, Stage};
 
@@ -54,24 +54,26 @@ async fn offsets_expire_from_the_last_commit_unless_a_classic_group_has_just_emp
     let mut modern_member = consumer::Member::new(stage.client().await, &modern, "m", topic);
     modern_member.join_and_own().await;
     assert_eq!(modern_member.commit(topic, 0, modern_member.epoch).await, ErrorCode::NONE);
+    let began = Instant::now();
     let mut elsewhere_member = classic_member(&stage, &elsewhere, "another-topic").await;
     assert_eq!(client.commit(&commit(&outside, ("", -1), topic, 0)).await, ErrorCode::NONE);
 
     let mut kept = async |group: &str| client.committed(group, topic).await.committed_offset == 5;
-    let mut seconds = 0;
-    while kept(&outside).await {
+    loop {
+        // Kafka looks at each group by itself, so the two need not expire together, or in order.
+        match [kept(&outside).await, kept(&elsewhere).await] {
+            [true, true] => {}
+            _ if began.elapsed() < Duration::from_secs(59) => panic!("an offset expired early"),
+            [false, false] => break,
+            _ => {}
+        }
+        assert!(began.elapsed() < Duration::from_secs(180));
         assert_eq!(eager_member.heartbeat().await, ErrorCode::NONE);
         assert_eq!(elsewhere_member.heartbeat().await, ErrorCode::NONE);
         modern_member.acknowledge().await;
         sleep(Duration::from_secs(1)).await;
-        seconds += 1;
-        assert!(seconds < 90);
     }
-    assert!(seconds > 30);
-    assert_eq!(
-        [kept(&elsewhere).await, kept(&eager).await, kept(&modern).await],
-        [false, true, true]
-    );
+    assert_eq!([kept(&eager).await, kept(&modern).await], [true, true]);
 
     let JoinGroupRequest { group_id, member_id, .. } = eager_member.join.clone();
     let leave = LeaveGroupRequest { group_id, member_id, ..Default::default() };
