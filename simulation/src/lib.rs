@@ -5,6 +5,7 @@
 
 pub mod consumers;
 pub mod producers;
+pub mod share;
 mod verdict;
 
 pub use self::verdict::{Breach, Violation};

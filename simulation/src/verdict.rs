@@ -29,6 +29,10 @@ pub enum Breach {
     PlaceNotKept,
     /// A shutdown returned `Ok`, though finished work was not committed or a handler was cancelled.
     FalseOk,
+    /// A share group's member was not told that its accept or reject had no effect.
+    UnreportedAck,
+    /// A lock on a share group's record ran out or was dropped, and no fault explains it.
+    LockLost,
     /// An assignment without exactly one revoked or lost notice.
     Notices,
     /// The group did not finish and commit everything in time, or a client waited for too long.

@@ -21,4 +21,5 @@ mod producers;
 mod records;
 mod runner;
 mod seeds;
+mod share;
 mod traffic;
