@@ -162,6 +162,8 @@ async fn a_share_groups_lag_and_resets_agree_with_kafkas_tool() -> Result<()> {
     refused_while_active(kafka, &group, &topic).await?;
     assert_eq!(json(kafka, &format!("lag {group}")).await?[0]["owners"][0]["member_id"], "member");
     assert_eq!(member.error(member.bare(-1)).await, ErrorCode::NONE);
+    // While this connection is open, the leader keeps the group's state from before a reset.
+    drop(member);
 
     let lag_agrees = async || {
         let theirs = tool(kafka, class, &format!("--describe --group {group}")).await?;
