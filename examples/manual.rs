@@ -13,6 +13,7 @@ pages! {
     consumer_readme = "../consumer/README.md",
     architecture = "../docs/architecture.md",
     assignors = "../docs/assignors.md",
+    cli = "../docs/cli.md",
     commits = "../docs/commits.md",
     configuration = "../docs/configuration.md",
     guarantees = "../docs/guarantees.md",
@@ -24,5 +25,6 @@ pages! {
     producing = "../docs/producing.md",
     rebalancing = "../docs/rebalancing.md",
     security = "../docs/security.md",
+    share_groups = "../docs/share-groups.md",
     testing = "../docs/testing.md",
 }

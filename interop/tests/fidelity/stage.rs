@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_interop::{Kafka, Version, unique};
+use ottla_interop::{Kafka, Resource, Version, unique};
 use ottla_protocol::{
     ErrorCode,
     messages::{FetchResponse, FindCoordinatorRequest, OffsetFetchRequest},
@@ -30,6 +30,8 @@ impl Setup {
     async fn kafka(self) -> &'static Kafka {
         static BROKERS: [OnceCell<Kafka>; 4] = [const { OnceCell::const_new() }; 4];
         let builder = Kafka::builder()
+            // A rule's members send heartbeats only when it needs them to, and the broker may be slow.
+            .property("group.consumer.session.timeout.ms", 60_000)
             .property("transaction.abort.timed.out.transaction.cleanup.interval.ms", 200);
         let builder = match self {
             Self::Newest => builder.property("group.consumer.migration.policy", "disabled"),
@@ -103,6 +105,19 @@ impl Stage {
                 let address = cluster.bootstrap_servers();
                 let (host, port) = address.split_once(':').unwrap();
                 Client::new(cluster.connector()(host.into(), port.parse().unwrap()).await.unwrap())
+            }
+        }
+    }
+
+    /// Changes settings of the stage's share group.
+    pub(crate) async fn configure_group(&self, configs: &[(&str, &str)]) {
+        match &self.broker {
+            Broker::Kafka(kafka) => {
+                kafka.admin().alter_configs(Resource::Group(&self.group), configs).await.unwrap();
+            }
+            Broker::Testkit(cluster) => {
+                let group = cluster.share_group(&self.group);
+                configs.iter().for_each(|(name, value)| group.set_config(name, value));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Tests against real Apache Kafka: `cargo test -p ottla-interop --features kafka --test kafka`.
 
+mod cli;
 mod cluster;
 mod commits;
 mod examples;
@@ -19,6 +20,7 @@ mod security;
 mod servers;
 mod services;
 mod settings;
+mod share;
 mod support;
 mod system;
 mod team;

@@ -31,6 +31,22 @@ macro_rules! for_each_api {
         $check::<AddOffsetsToTxnRequest>();
         $check::<EndTxnRequest>();
         $check::<TxnOffsetCommitRequest>();
+        $check::<ShareGroupHeartbeatRequest>();
+        $check::<ShareFetchRequest>();
+        $check::<ShareAcknowledgeRequest>();
+        $check::<ListGroupsRequest>();
+        $check::<CreateTopicsRequest>();
+        $check::<DeleteTopicsRequest>();
+        $check::<DescribeConfigsRequest>();
+        $check::<CreatePartitionsRequest>();
+        $check::<DeleteGroupsRequest>();
+        $check::<IncrementalAlterConfigsRequest>();
+        $check::<OffsetDeleteRequest>();
+        $check::<ConsumerGroupDescribeRequest>();
+        $check::<ShareGroupDescribeRequest>();
+        $check::<DescribeShareGroupOffsetsRequest>();
+        $check::<AlterShareGroupOffsetsRequest>();
+        $check::<DeleteShareGroupOffsetsRequest>();
     }};
 }
 pub(crate) use for_each_api;
