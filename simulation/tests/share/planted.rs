@@ -12,7 +12,10 @@ use ottla_testkit::{
     protocol::{ErrorCode, messages::*},
 };
 
-use super::run::{simulate, simulate_with};
+use super::{
+    plan::GROUP,
+    run::{simulate, simulate_with},
+};
 
 /// Plays seeds on a cluster that `sabotage` has rigged, until the checker finds `breach` in one.
 fn is_found_with(breach: Breach, sabotage: fn(&Cluster)) {
@@ -58,6 +61,8 @@ fn the_checker_sees_a_renewal_that_comes_too_late() {
 #[test]
 fn the_checker_sees_a_refused_ack_that_is_taken_for_a_success() {
     is_found_with(Breach::Replayed, |cluster| {
+        let group = cluster.share_group(GROUP);
+        cluster.on::<ShareFetchRequest>().times(20).rewrite(move |_, _| group.expire_locks());
         cluster.on::<ShareAcknowledgeRequest>().always().rewrite(|_, reply| {
             let outcomes = reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
             outcomes.for_each(|outcome| outcome.error_code = ErrorCode::NONE);
