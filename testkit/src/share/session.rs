@@ -49,7 +49,8 @@ impl ShareSessions {
     /// Replaces any session that the member has at this broker. Its locks stay.
     pub(crate) fn open(&mut self, key: &SessionKey, connection: u64) -> &mut Session {
         let session = Session { connection, epoch: 1, partitions: Vec::new() };
-        self.0.entry(key.clone()).insert_entry(session).into_mut()
+        self.0.remove(key);
+        self.0.entry(key.clone()).or_insert(session)
     }
 
     /// Checks the epoch of a later request, and counts it.
