@@ -3,7 +3,10 @@
 use ottla_consumer::{AckFailure, ErrorCode};
 use ottla_testkit::{
     DeliveryState::*,
-    protocol::{ApiKey, messages::ShareAcknowledgeRequest},
+    protocol::{
+        ApiKey,
+        messages::{ShareAcknowledgeRequest, ShareGroupHeartbeatRequest},
+    },
 };
 use tokio::time::{Instant, sleep};
 
@@ -21,6 +24,7 @@ tests! {
     an_ack_that_timed_out_at_the_broker_is_sent_again,
     closing_waits_for_acks_and_then_closes_its_sessions_and_leaves,
     closing_releases_what_is_not_acked_in_time,
+    closing_reports_an_accept_that_comes_while_it_leaves_the_group,
     dropping_the_consumer_fails_the_acks_that_it_had_not_sent,
 }
 
@@ -164,6 +168,19 @@ async fn closing_releases_what_is_not_acked_in_time() {
     consumer.close().await.unwrap();
     assert_eq!(fates(&cluster), [(0, SessionClosed)]);
     assert!(ack.is_revoked() && ack.accept().await.is_err());
+}
+
+async fn closing_reports_an_accept_that_comes_while_it_leaves_the_group() {
+    let cluster = queue(1, 1);
+    let mut consumer = member(config(&cluster, "a").drain_timeout(SECOND)).await;
+    let [ack] = take(&mut consumer).await;
+    let leaves = cluster.on::<ShareGroupHeartbeatRequest>().matching(|it| it.member_epoch == -1);
+    let (mut leave, closing) = (leaves.hold_reply(), tokio::spawn(consumer.close()));
+    leave.arrived().await;
+    ack.accept();
+    leave.release();
+    let error = closing.await.unwrap().unwrap_err();
+    assert!(matches!(error, Error::AckFailed { failure: AckFailure::SessionClosed, .. }));
 }
 
 async fn dropping_the_consumer_fails_the_acks_that_it_had_not_sent() {
