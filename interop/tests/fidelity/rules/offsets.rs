@@ -35,6 +35,10 @@ async fn offsets_go_by_topic_id_from_version_10() {
 /// A stable classic group of one member, which has committed for the stage's topic.
 async fn classic_member(stage: &Stage, group: &str, subscribed: &str) -> classic::Member {
     let mut member = classic::Member::new(stage.client().await, group);
+    // A join takes two requests. Kafka's sweep for expired offsets deletes a group that has neither
+    // members nor offsets, and between those requests it would take the new member's id with it.
+    let from_outside = commit(group, ("", -1), &stage.topic, 0);
+    assert_eq!(member.client.commit(&from_outside).await, ErrorCode::NONE);
     let subscription = Subscription { topics: vec![subscribed.into()], ..Default::default() };
     member.join.protocols[0].metadata = subscription.encode().unwrap();
     let id = member.join().await.member_id;
