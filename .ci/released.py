@@ -16,6 +16,23 @@ RELEASE = "b6b3a1b"
 ROOT = Path(__file__).resolve().parent.parent
 PRIVATE = "/* private fields */"
 
+# Other words for what was released, each of which means the same to a program. Most are how rustdoc
+# shows an item that has moved to another crate.
+SAME = {
+    "pub use rustls;": "pub use ottla_client::rustls;",
+    "downcast_ref<E: Error + 'static>(&self) -> Option<&E>": "downcast_ref<E>(&self) -> Option<&E> where E: Error + 'static,",
+    "Output = Result<Self::Stream>": "Output = Result<Self::Stream, Error>",
+    "Output = Result<S>": "Output = Result<S, Error>",
+    "Result<OAuthToken, BoxError>": "Result<OAuthToken, Box<dyn Error + Sync + Send>>",
+    "BoxError = Box<dyn Error + Send + Sync + 'static>": "BoxError = Box<dyn Error + Sync + Send>",
+    f"({PRIVATE});": f" {{ {PRIVATE} }}",
+    # The error type of a processor defaults to `BoxError`.
+    "struct Processor<H>": "struct Processor<H, E = BoxError>",
+    "impl<H> Debug for Processor<H>": "impl<H, E> Debug for Processor<H, E>",
+    **{f"impl<H> {it} for Processor<H>": f"impl<H, E> {it} for Processor<H, E>" for it in ["Send", "Sync", "Unpin"]},
+    "test: impl Fn(&BoxError)": "test: impl Fn(&E)",
+}
+
 Listing = dict[str, set[str]]
 
 
@@ -23,10 +40,18 @@ def git(*arguments: str) -> str:
     return subprocess.run(["git", *arguments], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def plain(item: str, line: str) -> str:
+    """A signature in one spelling, wherever its item is declared and however rustdoc has wrapped it."""
+    line = line.strip().replace("( ", "(").replace(", )", ")")
+    for old, new in SAME.items():
+        line = line.replace(old, new)
+    return re.sub(r"-> Self$", f"-> {item.split('::')[-1]}", line)
+
+
 def parse(text: str) -> Listing:
-    """Each item's path, with its signatures."""
+    """Each item's path, with its signatures. No program depends on an impl of `Drop`."""
     blocks = [block.splitlines() for block in re.split(r"\n(?=\S)", text)]
-    return {name: {line.strip() for line in lines} for name, *lines in blocks}
+    return {name: {plain(name, line) for line in lines if " impl Drop for " not in line} for name, *lines in blocks}
 
 
 def members(declaration: str) -> tuple[str, list[str]]:

@@ -91,14 +91,14 @@ async fn a_role_whose_principal_changes_gets_new_connections_and_no_rebalance() 
 async fn a_mistake_is_named_and_no_secret_is() -> Result<()> {
     let secured = secured().await?;
     for (file, words) in both_forms(secured, "").iter().zip(["Access denied", "invalid_token"]) {
-        with_wrong_key(reader(secured, file)).is_refused(secured, &[words]).await?;
+        with_wrong_key(reader(secured, file)).must_be_refused(secured, &[words]).await?;
     }
     for (options, words) in [
         (&*ROLE.replace("billing", "other"), "not authorized to assume the role"),
         ("awsProfileName=\"absent\"", "no AWS credentials"),
     ] {
         for file in both_forms(secured, options) {
-            reader(secured, &file).is_refused(secured, &[words]).await?;
+            reader(secured, &file).must_be_refused(secured, &[words]).await?;
         }
     }
     Ok(())

@@ -163,7 +163,7 @@ async fn a_mistake_is_named_with_the_way_out() -> Result<()> {
             &["cannot reach", "KDC"],
         ),
     ] {
-        reader.is_refused(secured, words).await?;
+        reader.must_be_refused(secured, words).await?;
     }
     Ok(())
 }

@@ -96,7 +96,7 @@ impl Reader {
         })
     }
 
-    async fn is_refused(self, secured: &Secured, words: &[&str]) -> Result<()> {
+    async fn must_be_refused(self, secured: &Secured, words: &[&str]) -> Result<()> {
         let file = self.file.clone();
         let Err(failure) = self.run(&secured.topic, Duration::ZERO).await? else {
             bail!("got records with {file}")
