@@ -65,7 +65,9 @@ async fn a_missing_topic_is_reported_and_read_once_it_exists() {
 }
 
 async fn a_record_that_holds_the_lock_window_shut_is_reported() {
-    let cluster = queue(1, 300);
+    // The window ends only between batches.
+    let cluster = queue(1, 100);
+    append(&cluster, 100);
     cluster.share_group(GROUP).set_config("share.partition.max.record.locks", 100);
     let mut consumer = member(config(&cluster, "a")).await;
     let [slow, rest @ ..] = take::<100>(&mut consumer).await;

@@ -66,7 +66,12 @@ async fn cancelled_polls_lose_no_record() {
     let mut seen = 0;
     while seen < 600 {
         match timeout(Duration::ZERO, consumer.poll()).await {
-            Ok(records) => seen += records.unwrap().map(|(_, ack)| ack.accept()).count(),
+            Ok(records) => {
+                for (_, ack) in records.unwrap() {
+                    ack.accept();
+                    seen += 1;
+                }
+            }
             Err(_) => sleep(SECOND / 200).await,
         }
     }
