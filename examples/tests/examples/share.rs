@@ -53,8 +53,9 @@ async fn verifiable_share_consumer_acks_by_its_pattern() {
     let cluster = cluster(&[6]);
     let flags = "--acknowledgement-mode sync --ack-pattern accept,renew,reject --max-messages 6";
     let events = events(&verifiable(&cluster, flags).exit().await.success());
-    let count = |name| events.iter().filter_map(|it| it["ackTypeCounts"][name].as_u64()).sum();
-    assert_eq!([2_u64, 4], ["ACCEPT", "REJECT"].map(count));
+    let count =
+        |name| events.iter().filter_map(|it| it["ackTypeCounts"][name].as_u64()).sum::<u64>();
+    assert_eq!([2, 4], ["ACCEPT", "REJECT"].map(count));
     let deliveries = cluster.share_group("workers").deliveries("orders", 0);
     let states = Vec::from_iter(deliveries.iter().map(|delivery| delivery.state));
     assert_eq!(states, [Accepted, Rejected, Rejected].repeat(2));
