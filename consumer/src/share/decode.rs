@@ -164,7 +164,7 @@ mod tests {
     use super::{AckType::*, *};
 
     fn batch(base: i64, records: usize, value: &str) -> Vec<u8> {
-        let add = |batch: BatchBuilder, _| batch.record(NewRecord::new().value(value.to_owned()));
+        let add = |batch: BatchBuilder, _| batch.record(NewRecord::new().value(value));
         (0..records).fold(BatchBuilder::new(base), add).build().unwrap().to_vec()
     }
 
