@@ -164,8 +164,11 @@ mod tests {
     use super::{AckType::*, *};
 
     fn batch(base: i64, records: usize, value: &str) -> Vec<u8> {
-        let add = |batch: BatchBuilder, _| batch.record(NewRecord::new().value(value.to_owned()));
-        (0..records).fold(BatchBuilder::new(base), add).build().unwrap().to_vec()
+        let mut batch = BatchBuilder::new(base);
+        for _ in 0..records {
+            batch = batch.record(NewRecord::new().value(value));
+        }
+        batch.build().unwrap().to_vec()
     }
 
     fn cut(batches: &[Vec<u8>], ranges: &[(i64, i64)]) -> Acquired {
