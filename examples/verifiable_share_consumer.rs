@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
+use ottla_admin::{Admin, ClientConfig, ConfigChange, ConfigResource};
 use ottla_consumer::{
     Confirmation, ShareAck, ShareConsumer, ShareConsumerConfig, ShareRecords, TopicPartition,
 };
@@ -44,6 +45,9 @@ struct Args {
     /// With `sync`, each poll waits until the acks of the last are answered
     #[arg(long, value_enum, default_value_t = Mode::Auto, ignore_case = true)]
     acknowledgement_mode: Mode,
+    /// Sets the group's `share.auto.offset.reset` first, such as to `earliest`
+    #[arg(long)]
+    offset_reset_strategy: Option<String>,
     /// A cycle of acks, from which a record's offset picks one
     #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
     ack_pattern: Vec<AckType>,
@@ -126,6 +130,13 @@ async fn main() -> Result<()> {
         outcome = shutdown_requested() => return outcome.and(emit("shutdown_complete", json!({}))),
     };
     emit("startup_complete", json!({}))?;
+    if let Some(strategy) = &args.offset_reset_strategy {
+        let admin = Admin::connect(ClientConfig::from(&args.config()?)).await?;
+        let group = ConfigResource::Group(args.group_id.clone());
+        let change = ConfigChange::set(group, "share.auto.offset.reset", strategy);
+        admin.alter_configs([change]).await.into_values().collect::<Result<(), _>>()?;
+        emit("offset_reset_strategy_set", json!({ "offsetResetStrategy": strategy }))?;
+    }
     consumer.subscribe([&args.topic])?;
     let mut reports = Reports::new();
     let outcome = tokio::select! {

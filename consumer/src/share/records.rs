@@ -44,11 +44,16 @@ impl Drop for AcquiredRun {
 
 /// What one [`poll`](crate::ShareConsumer::poll) of a share group returns: at least one record, each
 /// with its [`ShareAck`]. Records left in it when it is dropped are released.
-#[derive(Debug)]
 #[must_use = "dropping these records releases them, which spends one of their deliveries"]
 pub struct ShareRecords {
     runs: VecDeque<AcquiredRun>,
     len: usize,
+}
+
+impl std::fmt::Debug for ShareRecords {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ShareRecords").field("len", &self.len).finish_non_exhaustive()
+    }
 }
 
 impl ShareRecords {

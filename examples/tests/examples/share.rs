@@ -62,3 +62,16 @@ async fn verifiable_share_consumer_acks_by_its_pattern() {
 
     verifiable(&cluster, "--ack-pattern accept").exit().await.failure(&["sync or async"]);
 }
+
+#[tokio::test]
+async fn verifiable_share_consumer_sets_where_its_group_starts() {
+    let cluster = cluster(&[1]);
+    let args = format!(
+        "--bootstrap-server {} --topic orders --group-id new --offset-reset-strategy earliest \
+         --max-messages 1",
+        cluster.bootstrap_servers()
+    );
+    let events = events(&Program::start("verifiable_share_consumer", &args).exit().await.success());
+    assert_eq!(events[1]["offsetResetStrategy"], "earliest");
+    assert_eq!(events[2]["name"], "records_consumed");
+}
