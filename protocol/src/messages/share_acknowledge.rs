@@ -13,7 +13,7 @@ structures! {
         /// The group.
         group_id: Option<String> [0..],
         /// The member, as in its heartbeats.
-        member_id: Option<String> [0..],
+        member_id: Option<String> [0..] = Some(String::new()),
         /// The session's next epoch, or -1 to close it and release its other records.
         share_session_epoch: i32 [0..],
         /// Whether any acknowledgement is a renewal (KIP-1222).

@@ -18,7 +18,7 @@ structures! {
         /// The group.
         group_id: Option<String> [0..],
         /// The member, as in its heartbeats.
-        member_id: Option<String> [0..],
+        member_id: Option<String> [0..] = Some(String::new()),
         /// 0 opens the session and allows no acknowledgements, -1 closes it and releases its
         /// records; otherwise counts its requests.
         share_session_epoch: i32 [0..],
