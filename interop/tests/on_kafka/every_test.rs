@@ -19,7 +19,11 @@ const EXCEPTIONS: &[&str] = &[
     "fetching::logs::decoding_tasks_decompress_before_any_poll",
     // The stand-in adds time to each round of a rebalance.
     "groups::classic::handover_waits_for_the_revoke_and_not_for_a_heartbeat_interval",
+    // Kafka converts a classic group that has members, which the testkit cannot.
+    "groups::next_gen::group_changes_protocol_while_it_is_empty",
     // The broker matches the pattern, and knows the topics only by their aliases.
+    "groups::next_gen::pattern_is_left_to_the_broker",
+    "groups::next_gen::static_member_that_restarts_with_names_drops_its_old_pattern",
     "commits::expiry::writing_again_does_not_stop_a_processor_whose_pattern_loses_a_topic::next_gen",
     "commits::starts::start_of_a_patterns_new_match_is_committed::next_gen",
     "topics::new_partitions::latest_is_obeyed_in_a_patterns_new_match::next_gen",
