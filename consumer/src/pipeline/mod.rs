@@ -182,6 +182,7 @@ impl Pipeline {
             self.resume_at =
                 Instant::now() + self.consumer.shared().settings.retry_pause(self.failures);
             self.failures = self.failures.saturating_add(1);
+            self.sizing.failed(records.len());
         }
         // So that positions never run ahead of what is known to be committed.
         self.seek_back(&BTreeMap::new())?;

@@ -25,6 +25,11 @@ impl Sizing {
         self.interval.saturating_mul(4)
     }
 
+    /// A transaction may fail for its size, such as by a timeout, and would then fail for ever.
+    pub(super) fn failed(&mut self, records: usize) {
+        self.next = (records / 2).max(1);
+    }
+
     pub(super) fn observe(&mut self, records: usize, took: Duration) {
         let fitting = match took.is_zero() {
             true => usize::MAX,

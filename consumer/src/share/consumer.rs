@@ -182,6 +182,8 @@ impl ShareConsumer {
 
         shared.with(|state, _| state.end());
         drop(timeout_at(start + limit, self.heartbeat.join_next()).await);
+        // An ack that has come since the drain has failed, and this is the last chance to say so.
+        shared.with(State::collect);
         self.outcome("close", is_late.then_some(limit))
     }
 
