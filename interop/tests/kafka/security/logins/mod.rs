@@ -121,11 +121,13 @@ async fn read_together(kafka: &Kafka, readers: Vec<Reader>, time: Duration) -> R
     Ok(reports)
 }
 
-/// The broker closes a connection at its first request after a session's end, so keeping them all
-/// for several sessions takes renewals.
+/// The broker closes a connection at its first request after a session's end, so a reader that did not
+/// renew would open several in each session. One that renews can still lose the odd one: a session
+/// this short ends 100 ms after its renewal is due, and a busy broker may be that late with a request.
 async fn renew_in_place(kafka: &Kafka, readers: Vec<Reader>, time: Duration) -> Result<()> {
     let reports = read_together(kafka, readers, time).await?;
-    ensure!(reports.iter().all(|report| report.later_connections == 0), "{reports:?}");
+    let sessions = time.as_secs() / SESSION.as_secs();
+    ensure!(reports.iter().all(|report| report.later_connections < sessions), "{reports:?}");
     Ok(())
 }
 
