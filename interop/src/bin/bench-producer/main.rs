@@ -58,11 +58,11 @@ struct Args {
     /// The shapes to run [default: all]
     #[arg(long, value_delimiter = ',', value_parser = clap::builder::PossibleValuesParser::new(SHAPES.iter().map(|it| it.name)))]
     shapes: Vec<String>,
-    /// The clients to run
+    /// The clients to run; `kacrab` is a choice too, but fails with `Backpressure` under this load
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "ottla,ottla-threads,floor,kacrab,rdkafka,franz-go,java"
+        default_value = "ottla,ottla-threads,floor,rdkafka,franz-go,java"
     )]
     clients: Vec<String>,
     /// How often each runs
