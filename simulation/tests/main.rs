@@ -15,6 +15,7 @@
 mod clock;
 mod consumers;
 mod dice;
+mod journal;
 mod outages;
 mod patience;
 mod producers;

@@ -10,7 +10,7 @@ use ottla_testkit::Cluster;
 use tokio::time::sleep;
 
 use super::{
-    journal::Journal,
+    Journal,
     plan::{GROUP, INPUT, OUTPUT},
     writer::{Writer, foresees},
 };

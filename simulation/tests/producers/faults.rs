@@ -10,8 +10,8 @@ use ottla_testkit::{
 };
 
 use super::{
+    Journal,
     fleet::{Fleet, HOSTS},
-    journal::Journal,
     plan::{Kind, OUTPUT, Plan, transactional_id},
 };
 use crate::{

@@ -7,7 +7,7 @@ use ottla_testkit::{Cluster, Link};
 use tokio::task::JoinHandle;
 
 use super::{
-    journal::Journal,
+    Journal,
     plan::{Kind, Plan, transactional_id},
     writer::{Signals, Writer},
 };

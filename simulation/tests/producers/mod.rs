@@ -3,7 +3,6 @@
 mod copier;
 mod faults;
 mod fleet;
-mod journal;
 mod plan;
 mod planted;
 mod run;
@@ -11,6 +10,8 @@ mod writer;
 
 use self::run::simulate;
 use crate::seeds;
+
+type Journal = crate::journal::Journal<ottla_simulation::producers::Event>;
 
 #[test]
 fn every_seed_keeps_the_promise() {

@@ -8,10 +8,9 @@ use ottla_testkit::{Cluster, Partition, Release, protocol::messages::*};
 use tokio::time::sleep;
 
 use super::{
-    copier,
+    Journal, copier,
     faults::{World, repertoire},
     fleet::{Fleet, HOSTS},
-    journal::Journal,
     plan::{Kind, OUTPUT, Plan},
 };
 use crate::{

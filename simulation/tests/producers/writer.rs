@@ -14,7 +14,7 @@ use ottla_testkit::Release;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::{
-    journal::Journal,
+    Journal,
     plan::{LARGEST_VALUE, OUTPUT, Plan},
 };
 use crate::{

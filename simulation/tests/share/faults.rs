@@ -9,8 +9,8 @@ use ottla_testkit::{
 };
 
 use super::{
+    Journal,
     fleet::{Fleet, Life},
-    journal::Journal,
     logs::Logs,
     plan::{GROUP, LOCK_DURATION, Plan, TOPIC},
 };

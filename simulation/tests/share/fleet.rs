@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ottla_testkit::{Cluster, Link};
 use tokio::{sync::Notify, task::JoinHandle};
 
-use super::{journal::Journal, member::Application, plan::Plan};
+use super::{Journal, member::Application, plan::Plan};
 
 /// How many members may run at a time.
 const HOSTS: usize = 3;

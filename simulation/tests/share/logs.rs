@@ -10,7 +10,7 @@ use ottla_testkit::{
 use tokio::time::Instant;
 
 use super::{
-    journal::Journal,
+    Journal,
     plan::{GROUP, TOPIC},
 };
 use crate::{dice::Dice, records::id_of};

@@ -2,7 +2,6 @@
 
 mod faults;
 mod fleet;
-mod journal;
 mod logs;
 mod member;
 mod plan;
@@ -11,6 +10,8 @@ mod run;
 
 use self::run::simulate;
 use crate::seeds;
+
+type Journal = crate::journal::Journal<ottla_simulation::share::Event>;
 
 #[test]
 fn every_seed_keeps_the_promise() {

@@ -8,8 +8,8 @@ use ottla_testkit::{Cluster, protocol::messages::*};
 use tokio::time::sleep;
 
 use super::{
+    Journal,
     faults::{World, repertoire},
-    journal::Journal,
     plan::{Plan, Renewal},
 };
 use crate::{

@@ -11,7 +11,7 @@ use ottla_simulation::share::{Ack, Event, Job, Member, Place};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{
-    journal::Journal,
+    Journal,
     logs::SLOW,
     plan::{LOCK_DURATION, Plan, Renewal, TOPIC},
 };

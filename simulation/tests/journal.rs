@@ -1,6 +1,7 @@
 //! Where the tasks of a run write down what happens.
 
 use std::{
+    fmt::Debug,
     ops::Deref,
     sync::{
         Arc, Mutex,
@@ -9,19 +10,17 @@ use std::{
     time::Duration,
 };
 
-use ottla_simulation::producers::Event;
-
 use crate::clock::Clock;
 
 /// It derefs to the run's clock.
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal<Event> {
     events: Arc<Mutex<Vec<(Duration, Event)>>>,
     numbers: Arc<AtomicU64>,
     clock: Clock,
 }
 
-impl Deref for Journal {
+impl<Event> Deref for Journal<Event> {
     type Target = Clock;
 
     fn deref(&self) -> &Clock {
@@ -29,22 +28,22 @@ impl Deref for Journal {
     }
 }
 
-impl Journal {
-    pub(super) fn new(clock: Clock) -> Self {
+impl<Event: Debug> Journal<Event> {
+    pub(crate) fn new(clock: Clock) -> Self {
         Self { events: Arc::default(), numbers: Arc::default(), clock }
     }
 
-    /// A number that no other record or transaction of the run has.
-    pub(super) fn number(&self) -> u64 {
+    /// A number that no other record, transaction or job of the run has.
+    pub(crate) fn number(&self) -> u64 {
         self.numbers.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn write(&self, event: Event) {
+    pub(crate) fn write(&self, event: Event) {
         self.print(|| format!("{event:?}"));
         self.events.lock().unwrap().push((self.now(), event));
     }
 
-    pub(super) fn take_events(&self) -> Vec<(Duration, Event)> {
+    pub(crate) fn take_events(&self) -> Vec<(Duration, Event)> {
         std::mem::take(&mut self.events.lock().unwrap())
     }
 }
