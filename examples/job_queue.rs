@@ -75,7 +75,7 @@ async fn main() -> Result<()> {
             println!("job {} is rejected: {error}", job.offset());
             Ok(())
         })
-        .run_shared(consumer, shutdown)
+        .run_share_group(consumer, shutdown)
         .await?;
     Ok(())
 }

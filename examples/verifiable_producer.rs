@@ -128,7 +128,7 @@ async fn report(mut queued: mpsc::Receiver<Sent>) -> Result<(u64, u64)> {
             Ok(written) => {
                 acked += 1;
                 event["partition"] = written.partition().into();
-                event["offset"] = written.offset().into();
+                event["offset"] = written.offset().unwrap_or(-1).into();
                 emit("producer_send_success", event)?;
             }
             Err(error) => {

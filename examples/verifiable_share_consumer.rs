@@ -134,7 +134,7 @@ async fn main() -> Result<()> {
         let admin = Admin::connect(ClientConfig::from(&args.config()?)).await?;
         let group = ConfigResource::Group(args.group_id.clone());
         let change = ConfigChange::set(group, "share.auto.offset.reset", strategy);
-        admin.alter_configs([change]).await.into_values().collect::<Result<(), _>>()?;
+        admin.alter_configs([change]).await.all()?;
         emit("offset_reset_strategy_set", json!({ "offsetResetStrategy": strategy }))?;
     }
     consumer.subscribe([&args.topic])?;

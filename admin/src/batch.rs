@@ -3,25 +3,22 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Error,
+    Error, Results,
     call::{Call, Failure},
 };
-
-/// One result for each item that was asked about, in the order of their names.
-pub type Results<K, T> = BTreeMap<K, Result<T, Error>>;
 
 /// Items are tried in rounds. One that a round does not settle is in the next.
 pub(crate) struct Batch<K, T> {
     /// Each with its last retriable failure.
     pending: BTreeMap<K, Option<Error>>,
-    settled: Results<K, T>,
+    settled: BTreeMap<K, Result<T, Error>>,
     has_started: bool,
 }
 
 impl<K: Ord + Clone, T> Batch<K, T> {
     pub(crate) fn new(keys: impl IntoIterator<Item = K>) -> Self {
         let pending = keys.into_iter().map(|key| (key, None)).collect();
-        Self { pending, settled: Results::new(), has_started: false }
+        Self { pending, settled: BTreeMap::new(), has_started: false }
     }
 
     /// Fails the items that cannot be right, before they can spoil a request for the others.
@@ -76,7 +73,7 @@ impl<K: Ord + Clone, T> Batch<K, T> {
     }
 
     pub(crate) fn finish(self) -> Results<K, T> {
-        self.settled
+        Results(self.settled)
     }
 
     fn pending(&self) -> Vec<K> {

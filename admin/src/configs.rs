@@ -70,7 +70,7 @@ pub struct ConfigEntry {
     /// `None` if it has none, or is a secret.
     pub value: Option<String>,
     /// Whether it comes from the broker's settings or Kafka's own, and was not set on the resource.
-    pub is_default: bool,
+    pub is_inherited: bool,
 }
 
 /// A change to one setting.
@@ -121,8 +121,8 @@ impl Admin {
             let outcomes = call.ask_any(&request).await.map(|reply| {
                 let results = reply.results.into_iter().map(|it| {
                     let entries = it.configs.into_iter().map(|entry| {
-                        let is_default = !OWN_SOURCES.contains(&entry.config_source);
-                        (entry.name, ConfigEntry { value: entry.value, is_default })
+                        let is_inherited = !OWN_SOURCES.contains(&entry.config_source);
+                        (entry.name, ConfigEntry { value: entry.value, is_inherited })
                     });
                     let resource = ConfigResource::from_wire(it.resource_type, it.resource_name);
                     let checked =

@@ -10,10 +10,10 @@ mod error;
 mod group_offsets;
 mod groups;
 mod log_offsets;
+mod results;
 mod topics;
 
 pub use admin::Admin;
-pub use batch::Results;
 pub use config::AdminConfig;
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource};
 pub use error::Error;
@@ -31,4 +31,5 @@ pub use ottla_client::{
     SecurityProtocol, TimedOffset, TlsVersion, TokenProvider,
 };
 pub use ottla_protocol::{ErrorCode, TopicPartition};
+pub use results::Results;
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};

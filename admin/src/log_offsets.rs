@@ -45,11 +45,13 @@ impl Admin {
     /// `None` if the log has no such record.
     pub async fn offsets_for_times(
         &self,
-        times: impl IntoIterator<Item = (impl Borrow<TopicPartition>, i64)>,
+        times: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Borrow<i64>)>,
     ) -> Results<TopicPartition, Option<TimedOffset>> {
         // Negative times have other meanings in the request.
-        let times =
-            times.into_iter().map(|(it, time)| (it.borrow().clone(), time.max(0))).collect();
+        let times = times
+            .into_iter()
+            .map(|(it, time)| (it.borrow().clone(), 0.max(*time.borrow())))
+            .collect();
         list_offsets(self.call("offsets_for_times"), times).await
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     cluster::ClusterArgs,
     consume,
     lag::{Measurement, measure},
-    outcome,
     program::{self, Status},
     terminal::{Cell, Format, Output, Row},
 };
@@ -72,7 +71,7 @@ impl Row for LagRow {
 
 async fn print_lag(args: LagArgs) -> Result<Status> {
     let admin = ClusterArgs::of(args.bootstrap_server, args.config).connect().await?;
-    let group = match outcome::all(admin.describe_groups([&args.group]).await) {
+    let group = match admin.describe_groups([&args.group]).await.all() {
         Err(Error::UnknownGroup { .. }) => None,
         found => found?.remove(&args.group),
     };

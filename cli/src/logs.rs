@@ -1,6 +1,6 @@
 //! Which partitions a command is about, and the offsets that their logs span.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 use ottla_admin::{Admin, Results, TopicPartition};
@@ -28,8 +28,6 @@ pub(crate) async fn spans(
 ) -> Results<TopicPartition, Log> {
     let (starts, ends) =
         tokio::join!(admin.beginning_offsets(partitions), admin.end_offsets(partitions));
-    let spans = starts.into_iter().zip(ends.into_values());
-    BTreeMap::from_iter(
-        spans.map(|((name, start), end)| (name, start.and_then(|it| Ok(it..=end?)))),
-    )
+    let spans = starts.into_iter().zip(ends);
+    spans.map(|((name, start), (_, end))| (name, start.and_then(|it| Ok(it..=end?)))).collect()
 }

@@ -30,11 +30,6 @@ pub(crate) fn split<K: Ord, T>(results: Results<K, T>) -> (BTreeMap<K, T>, Vec<E
     (found, failures)
 }
 
-/// For a command that cannot go on without every item.
-pub(crate) fn all<K: Ord, T>(results: Results<K, T>) -> Result<BTreeMap<K, T>, Error> {
-    results.into_iter().map(|(key, result)| Ok((key, result?))).collect()
-}
-
 /// Prints a line for each item. `kind` is `topic` or `group`.
 pub(crate) fn show<T>(
     kind: &str,

@@ -76,13 +76,15 @@ impl Row for Move<'_> {
 
 pub(crate) async fn run(args: &Args, cluster: &ClusterArgs) -> Result<Status> {
     let (admin, id) = (cluster.connect().await?, &args.group);
-    let (group_type, before) = match outcome::all(admin.describe_groups([id]).await) {
+    let (group_type, before) = match admin.describe_groups([id]).await.all() {
         Ok(found) => {
             ensure_inactive(id, &found[id])?;
             (found[id].group_type, offsets(&admin, id).await?)
         }
         Err(unknown @ Error::UnknownGroup { .. }) => {
-            terminal::warning(format_args!("{unknown}, so a reset creates it"));
+            terminal::warning(format_args!(
+                "{unknown}, so a reset creates it as a classic group, which share consumers cannot join"
+            ));
             (GroupType::Classic, Offsets::new())
         }
         Err(error) => return Err(error.into()),
@@ -105,20 +107,20 @@ pub(crate) async fn run(args: &Args, cluster: &ClusterArgs) -> Result<Status> {
 }
 
 async fn offsets(admin: &Admin, group: &str) -> Result<Offsets> {
-    let offsets = outcome::all(admin.group_offsets(group).await?)?;
+    let offsets = admin.group_offsets(group).await?.all()?;
     Ok(offsets.into_iter().map(|(name, found)| (name, found.offset)).collect())
 }
 
 /// Fails whole if any partition is in doubt, so that a reset is not half done for a known reason.
 async fn plan<'a>(admin: &Admin, args: &'a Args, before: &Offsets) -> Result<Vec<Move<'a>>> {
     let mut partitions = Vec::new();
-    for (name, topic) in outcome::all(admin.describe_topics(&args.topics).await)? {
+    for (name, topic) in admin.describe_topics(&args.topics).await.all()? {
         partitions.extend(logs::pick(&name, topic.partitions.len(), &args.partitions)?);
     }
     // The ends come first. If no record is found at a time, none before these ends is skipped.
-    let logs = outcome::all(logs::spans(admin, &partitions).await)?;
+    let logs = logs::spans(admin, &partitions).await.all()?;
     let times = partitions.iter().filter_map(|name| Some((name, args.to.time()?)));
-    let at_time = outcome::all(admin.offsets_for_times(times).await)?;
+    let at_time = admin.offsets_for_times(times).await.all()?;
 
     let mut moves = Vec::new();
     for (name, log) in logs {

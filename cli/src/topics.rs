@@ -221,5 +221,5 @@ async fn own_configs(admin: &Admin, topic: &str) -> Option<BTreeMap<String, Opti
     let mut found = admin.describe_configs([ConfigResource::Topic(topic.to_owned())]).await;
     let warn = |error: &_| terminal::warning(format_args!("cannot read the settings: {error}"));
     let own = found.pop_first()?.1.inspect_err(warn).ok()?.into_iter();
-    Some(own.filter(|(_, entry)| !entry.is_default).map(|(key, it)| (key, it.value)).collect())
+    Some(own.filter(|(_, entry)| !entry.is_inherited).map(|(key, it)| (key, it.value)).collect())
 }

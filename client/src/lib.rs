@@ -40,6 +40,9 @@ mod offset;
 pub mod offset_requests;
 #[doc(hidden)]
 pub mod reaction;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod serialize;
 #[doc(hidden)]
 pub mod trace;
 #[doc(hidden)]

@@ -218,10 +218,11 @@ fn transaction(code: E) -> Reaction {
 }
 
 /// A group's coordinator cannot tell a fenced producer from one whose transaction has timed out.
-/// The abort that follows does.
+/// The abort that follows does. Offsets go by name, so those of a missing topic are not sent again:
+/// they would be stored for a new topic of that name.
 fn txn_offset_commit(code: E) -> Reaction {
     match code {
-        E::PRODUCER_FENCED | E::INVALID_PRODUCER_EPOCH => Report,
+        E::PRODUCER_FENCED | E::INVALID_PRODUCER_EPOCH | E::UNKNOWN_TOPIC_OR_PARTITION => Report,
         _ => transaction(code),
     }
 }

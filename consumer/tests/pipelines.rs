@@ -153,6 +153,60 @@ async fn an_aborted_or_doubtful_commit_neither_skips_nor_repeats() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_abort_during_a_replay_does_not_jump_to_the_groups_commit() {
+    let cluster = cluster(Release::V4_4);
+    let mut pipeline = connect(&cluster, input(&cluster, "only")).await;
+    let mut read = 0;
+    while read < 2 * RECORDS as usize {
+        read += pipeline.step(pending::<()>(), async |_, _| Ok(())).await.unwrap().unwrap();
+    }
+    pipeline.consumer().seek_to_beginning(pipeline.consumer().assignment()).unwrap();
+    let hook = cluster.on::<TxnOffsetCommitRequest>().fail(ErrorCode::ILLEGAL_GENERATION);
+    pipeline.run(sleep(secs(60)), copy).await.unwrap();
+    assert_eq!(hook.count(), 1);
+    assert_copied_once(&cluster);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_past_a_record_that_failed_is_obeyed() {
+    let cluster = cluster(Release::V4_4);
+    let mut pipeline = connect(&cluster, input(&cluster, "only")).await;
+    let failed = pipeline.step(pending::<()>(), async |_, _| Err("poison".into())).await;
+    let Err(PipelineError::Transform { partition, .. }) = failed else { panic!("{failed:?}") };
+    pipeline.consumer().seek(&partition, 1).unwrap();
+    pipeline.run(finished(&cluster), copy).await.unwrap();
+    let copied = |number| cluster.partition("out", number).records().len() as i64;
+    let sought = partition.partition();
+    assert_eq!([copied(sought), copied(1 - sought)], [RECORDS - 1, RECORDS]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_recreated_in_mid_transaction_is_read_from_its_start() {
+    for aborts in [false, true] {
+        let cluster = cluster(Release::V4_4);
+        let mut pipeline = connect(&cluster, input(&cluster, "only")).await;
+        pipeline.step(pending::<()>(), async |_, _| Ok(())).await.unwrap();
+        let is_first = Cell::new(true);
+        let step = pipeline.step(pending::<()>(), async |_, _| {
+            if is_first.replace(false) {
+                cluster.delete_topic("in");
+                cluster.create_topic("in", 2);
+                for partition in cluster.partitions("in") {
+                    partition.append((0..RECORDS).map(|number| format!("new {number}")));
+                }
+                sleep(secs(20)).await;
+            }
+            if aborts { Err("no price".into()) } else { Ok(()) }
+        });
+        assert_eq!(step.await.is_err(), aborts);
+        let committed = |number| cluster.group("copy").committed("in", number);
+        assert_eq!([committed(0), committed(1)], [None; 2]);
+        pipeline.run(finished(&cluster), copy).await.unwrap();
+        assert_copied_once(&cluster);
+    }
+}
+
 fn counter<R: 'static>(hook: ottla_testkit::Hook<R>) -> Box<dyn Fn() -> usize> {
     Box::new(move || hook.count())
 }
@@ -208,6 +262,11 @@ async fn what_will_not_pass_stops_the_run_with_its_cause() {
     let error = run("denied").await.run(pending::<()>(), copy).await.unwrap_err();
     assert!(error.to_string().contains("TOPIC_AUTHORIZATION_FAILED"), "{error}");
     cluster.allow_topic("out");
+
+    cluster.deny_topic("in");
+    let error = run("blind").await.run(pending::<()>(), copy).await.unwrap_err();
+    assert!(error.to_string().contains("TOPIC_AUTHORIZATION_FAILED"), "{error}");
+    cluster.allow_topic("in");
 
     let fenced = run("twice").await;
     let successor = run("twice").await;

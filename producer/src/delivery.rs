@@ -22,7 +22,7 @@ use crate::Error;
 #[doc(alias = "RecordMetadata")]
 pub struct Written {
     partition: i32,
-    offset: i64,
+    offset: Option<i64>,
     timestamp: i64,
 }
 
@@ -32,8 +32,8 @@ impl Written {
         self.partition
     }
 
-    /// The record's offset. It is -1 if the broker did not say, as under [`Acks::None`](crate::Acks).
-    pub fn offset(&self) -> i64 {
+    /// The record's offset, unless the broker did not say, as under [`Acks::None`](crate::Acks).
+    pub fn offset(&self) -> Option<i64> {
         self.offset
     }
 
@@ -83,9 +83,8 @@ impl Future for Delivery {
         Poll::Ready(match &part.outcome {
             Ok(stored) => Ok(Written {
                 partition: stored.partition,
-                offset: (stored.base_offset).map_or(-1, |base| {
-                    base.saturating_add((this.index - part.records.start).into())
-                }),
+                offset: (stored.base_offset)
+                    .map(|base| base.saturating_add((this.index - part.records.start).into())),
                 timestamp: stored.append_time.unwrap_or(this.timestamp),
             }),
             Err(error) => {
@@ -289,7 +288,7 @@ pub(crate) mod tests {
 
         for _ in 0..2 {
             let offsets: Vec<_> = (deliveries.iter_mut())
-                .map(|delivery| poll(delivery).map(|outcome| outcome.ok().map(|it| it.offset())))
+                .map(|delivery| poll(delivery).map(|outcome| outcome.ok()?.offset()))
                 .collect();
             assert_eq!(offsets, [Some(10), Some(11), None, Some(20), Some(21)].map(Poll::Ready));
             assert_eq!(receipt.unseen_failures(), 0);
@@ -305,7 +304,7 @@ pub(crate) mod tests {
         assert!(poll(&mut delivery).is_pending());
         Promise::new(batch, 5).keep(at(100), &mut wakers);
         assert_eq!(wakers.len(), 2);
-        let written = Written { partition: 3, offset: 104, timestamp: 9 };
+        let written = Written { partition: 3, offset: Some(104), timestamp: 9 };
         assert_eq!(poll(&mut delivery).map(Result::unwrap), Poll::Ready(written));
     }
 }

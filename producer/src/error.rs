@@ -198,13 +198,15 @@ pub enum Error {
     },
 
     /// A group refuses a transaction's offsets, as it does those of a member that it has dropped.
-    #[error("group {group:?}: {code}")]
+    #[error("group {group:?}: {code}{}", suffix(detail))]
     #[non_exhaustive]
     Group {
         /// The group's id.
         group: String,
         /// The coordinator's answer.
         code: ErrorCode,
+        /// What more is known, such as the partition that it refuses.
+        detail: Option<String>,
     },
 
     /// The transaction does not commit, so `read_committed` consumers see none of it. The producer
@@ -358,8 +360,8 @@ impl From<ottla_client::Error> for Error {
             Client::Partition { partition, code } => {
                 Self::Partition { partition, code, detail: None }
             }
-            Client::Coordinator { key: CoordinatorKey::Group(group), code, .. } => {
-                Self::Group { group, code }
+            Client::Coordinator { key: CoordinatorKey::Group(group), code, detail } => {
+                Self::Group { group, code, detail }
             }
             Client::Coordinator { key: CoordinatorKey::Transaction(id), code, detail } => {
                 Self::Coordinator { transactional_id: Some(id), code, detail }

@@ -33,3 +33,11 @@ impl fmt::Display for Health {
         f.pad(&self.problem.as_ref().map_or("ok".to_owned(), Error::to_string))
     }
 }
+
+/// Writes `live`, `ready`, and `problems` as a list of texts.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Health {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        ottla_client::serialize::health(self.is_live(), self.problem.as_slice(), to)
+    }
+}

@@ -19,6 +19,9 @@ pub use delivery::{Delivery, Written};
 pub use error::Error;
 pub use health::Health;
 pub use message::{Message, Payload};
+/// The version of the AWS SDK's types that [`ProducerConfig::aws_credentials_provider`] takes.
+#[cfg(feature = "aws")]
+pub use ottla_client::aws_credential_types;
 /// The version of rustls that [`ProducerConfig::rustls_config`] takes.
 #[cfg(feature = "tls")]
 pub use ottla_client::rustls;
@@ -30,5 +33,5 @@ pub use ottla_client::{
 pub use ottla_protocol::{ErrorCode, TopicPartition, records::Compression};
 pub use partitioner::Partitioner;
 pub use producer::Producer;
-pub use stats::Stats;
+pub use stats::{Fault, Stats};
 pub use transaction::{Transaction, TransactionalProducer};

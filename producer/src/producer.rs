@@ -81,8 +81,8 @@ impl Producer {
     /// # Errors
     /// If the topic is missing or denied, or `default.api.timeout.ms` passes.
     #[doc(alias = "partitionsFor")]
-    pub async fn partition_count(&self, topic: &str) -> Result<i32, Error> {
-        self.0.partition_count(topic).await
+    pub async fn partition_count(&self, topic: impl AsRef<str>) -> Result<i32, Error> {
+        self.0.partition_count(topic.as_ref()).await
     }
 
     /// The producer's figures.

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+#[cfg(feature = "serde")]
+use ottla_client::serialize;
+
 use crate::Error;
 
 /// A snapshot from [`Producer::stats`](crate::Producer::stats). Counts run from when the producer
 /// connected.
+///
+/// With the `serde` feature it serializes, with times in seconds and errors as text.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[doc(alias = "metrics", alias = "Statistics")]
 pub struct Stats {
     /// Records that brokers acknowledged, including those of transactions that were then aborted.
@@ -20,6 +26,7 @@ pub struct Stats {
     /// How much of `buffer.memory` those hold.
     pub buffered_bytes: usize,
     /// How long the oldest of them has waited.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::optional_seconds"))]
     pub longest_wait: Option<Duration>,
     /// Batches sent, repeats included.
     pub batches: u64,
@@ -34,5 +41,17 @@ pub struct Stats {
     /// Failed attempts to reach a broker or a coordinator, most of which are retried unseen.
     pub faults: u64,
     /// What is being retried at this moment, most basic first, and at most 20.
-    pub active_faults: Vec<Error>,
+    pub active_faults: Vec<Fault>,
+}
+
+/// Something that keeps failing, within [`Stats`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Fault {
+    /// The last attempt's error.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text"))]
+    pub error: Error,
+    /// Whether it usually heals by itself. If not, somebody must act.
+    pub is_retriable: bool,
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use crate::{
     Delivery, Error, Health, Message, ProducerConfig, Stats,
     session::Session,
-    state::{Decision, Offsets, Serial},
+    state::{Decision, Offsets, Ticket},
 };
 
 /// Writes records, and a group's offsets, in [`Transaction`]s. One is open at a time.
@@ -61,9 +61,9 @@ impl TransactionalProducer {
     pub async fn begin(&self) -> Result<Transaction, Error> {
         let shared = &self.0.shared;
         let limit = shared.settings.max_block.0;
-        let serial = timeout(limit, shared.until(|state| state.begin().transpose())).await;
+        let ticket = timeout(limit, shared.until(|state| state.begin().transpose())).await;
         let late = |_| Error::timeout("begin", limit, shared.with(|state| state.begin_delay()));
-        Ok(Transaction { serial: serial.map_err(late)??, session: Arc::clone(&self.0) })
+        Ok(Transaction { ticket: ticket.map_err(late)??, session: Arc::clone(&self.0) })
     }
 
     /// Aborts a transaction that is still open, waits for one that is ending, and disconnects. It
@@ -79,8 +79,8 @@ impl TransactionalProducer {
     ///
     /// # Errors
     /// If the topic is missing or denied, or `default.api.timeout.ms` passes.
-    pub async fn partition_count(&self, topic: &str) -> Result<i32, Error> {
-        self.0.partition_count(topic).await
+    pub async fn partition_count(&self, topic: impl AsRef<str>) -> Result<i32, Error> {
+        self.0.partition_count(topic.as_ref()).await
     }
 
     /// Fails if the brokers are too old for groups to refuse the offsets of a former member.
@@ -119,7 +119,7 @@ impl fmt::Debug for TransactionalProducer {
 #[must_use = "a transaction that is dropped is aborted"]
 pub struct Transaction {
     session: Arc<Session>,
-    serial: Serial,
+    ticket: Ticket,
 }
 
 impl Transaction {
@@ -150,11 +150,13 @@ impl Transaction {
     #[doc(alias = "send_offsets_to_transaction", alias = "sendOffsetsToTransaction")]
     pub fn send_offsets(
         &self,
-        offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, impl Into<CommitOffset>)>,
+        offsets: impl IntoIterator<Item = (impl Borrow<TopicPartition>, impl Into<CommitOffset>)>,
         group: &GroupMetadata,
     ) -> Result<(), Error> {
-        let offsets: BTreeMap<TopicPartition, CommitOffset> =
-            offsets.into_iter().map(|(name, offset)| (name.into(), offset.into())).collect();
+        let offsets: BTreeMap<TopicPartition, CommitOffset> = offsets
+            .into_iter()
+            .map(|(name, offset)| (name.borrow().clone(), offset.into()))
+            .collect();
         for (name, offset) in &offsets {
             ottla_client::wire::check_topic(name.topic())?;
             if offset.offset() < 0 {
@@ -176,6 +178,14 @@ impl Transaction {
         self.session.shared.with(|state| state.check_writable())
     }
 
+    /// A test of whether this transaction has committed, which outlives it. "No" is final once the
+    /// next has begun.
+    #[doc(hidden)]
+    pub fn commit_witness(&self) -> Box<dyn Fn() -> bool + Send + Sync> {
+        let ticket = self.ticket.clone();
+        Box::new(move || ticket.has_committed())
+    }
+
     /// Waits for every record, and commits.
     ///
     /// Once it has been polled, the commit runs to its end even if this is cancelled. A failure then
@@ -192,7 +202,7 @@ impl Transaction {
         self.session.shared.with(|state| {
             state
                 .check_running()
-                .map(|()| state.decide(Some(self.serial), Decision::Commit, Instant::now()))
+                .map(|()| state.decide(Some(&self.ticket), Decision::Commit, Instant::now()))
         })?;
         self.session.drain().await;
         self.outcome("commit").await.map_err(Error::in_doubt)?
@@ -213,14 +223,14 @@ impl Transaction {
 
     fn request_abort(&self) {
         let shared = &self.session.shared;
-        shared.with(|state| state.decide(Some(self.serial), Decision::Abort, Instant::now()));
+        shared.with(|state| state.decide(Some(&self.ticket), Decision::Abort, Instant::now()));
     }
 
     /// The outer error is the caller's own deadline.
     async fn outcome(&self, call: &'static str) -> Result<Result<(), Error>, Error> {
         let shared = &self.session.shared;
         let limit = shared.settings.api_timeout;
-        let outcome = timeout(limit, shared.until(|state| state.take_outcome(self.serial))).await;
+        let outcome = timeout(limit, shared.until(|state| state.take_outcome(&self.ticket))).await;
         outcome.map_err(|_| self.session.timed_out(call, limit))
     }
 }

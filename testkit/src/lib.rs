@@ -47,7 +47,7 @@ pub use partition::Partition;
 pub use record::{Batch, Record};
 pub use rule::{Hold, Hook, Rule};
 pub use settings::Release;
-pub use share_group::{Delivery, DeliveryState, ShareGroup};
+pub use share_group::{ShareDelivery, ShareDeliveryState, ShareGroup};
 pub use snapshot::{Commit, Member};
 pub use traffic::Received;
 pub use transaction::TransactionalProducer;

@@ -58,7 +58,7 @@ impl ShareGroup {
 
     /// Every time that an offset of the partition was acquired, oldest first. Transaction markers
     /// and offsets that compaction has emptied are acquired too.
-    pub fn deliveries(&self, topic: &str, partition: i32) -> Vec<Delivery> {
+    pub fn deliveries(&self, topic: &str, partition: i32) -> Vec<ShareDelivery> {
         self.look(topic, partition, |share| share.history().to_vec()).unwrap_or_default()
     }
 
@@ -82,7 +82,7 @@ impl fmt::Debug for ShareGroup {
 /// One acquisition of one offset by a member of a share group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Delivery {
+pub struct ShareDelivery {
     /// The offset.
     pub offset: i64,
     /// The count that the member was given, from 1.
@@ -94,16 +94,16 @@ pub struct Delivery {
     /// When it was acquired.
     pub at: Instant,
     /// What has become of it.
-    pub state: DeliveryState,
+    pub state: ShareDeliveryState,
 }
 
-/// What has become of a [`Delivery`].
+/// What has become of a [`ShareDelivery`].
 ///
 /// After `Released`, `Expired` or `SessionClosed` the record is delivered again, unless it has
 /// reached `share.delivery.count.limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum DeliveryState {
+pub enum ShareDeliveryState {
     /// The member still holds the lock.
     Acquired,
     /// The member accepted the record.

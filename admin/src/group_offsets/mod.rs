@@ -123,7 +123,7 @@ async fn read(call: &Call<'_>, id: &str) -> Result<Results<TopicPartition, Group
         (group, Some(_)) => commits::read(&group).await?,
         (_, None) => return Err(unknown(id)),
     };
-    let mut results = Results::new();
+    let mut results = BTreeMap::new();
     for (name, outcome) in outcomes {
         match outcome {
             Err(failure @ Failure::Retriable(_)) => return Err(failure),
@@ -132,7 +132,7 @@ async fn read(call: &Call<'_>, id: &str) -> Result<Results<TopicPartition, Group
             outcome => drop(results.insert(name, outcome.map_err(Failure::into_error))),
         }
     }
-    Ok(results)
+    Ok(Results(results))
 }
 
 /// A group at its coordinator, for the length of one attempt.

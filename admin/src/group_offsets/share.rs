@@ -35,7 +35,8 @@ pub(super) async fn read(
                 let name = TopicPartition::new(topic.topic_name.as_str(), found.partition_index);
                 let offset = GroupOffset {
                     offset: found.start_offset,
-                    leader_epoch: Some(found.leader_epoch).filter(|epoch| *epoch >= 0),
+                    // The reply has the epoch of the group's state, and not that of a record.
+                    leader_epoch: None,
                     metadata: String::new(),
                     share_lag: Some(found.lag).filter(|lag| *lag >= 0),
                 };

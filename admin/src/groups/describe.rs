@@ -64,7 +64,7 @@ impl Lookup<'_> {
                 member_id: member.member_id,
                 instance_id: member.group_instance_id,
                 client_id: member.client_id,
-                host: member.client_host,
+                host: host(&member.client_host),
                 assignment: assignment.flatten().unwrap_or_default().partitions,
             }
         });
@@ -87,7 +87,7 @@ impl Lookup<'_> {
             member_id: member.member_id,
             instance_id: member.instance_id,
             client_id: member.client_id,
-            host: member.client_host,
+            host: host(&member.client_host),
             assignment: partitions(member.assignment),
         });
         Ok(Some(GroupDescription {
@@ -109,7 +109,7 @@ impl Lookup<'_> {
             member_id: member.member_id,
             instance_id: None,
             client_id: member.client_id,
-            host: member.client_host,
+            host: host(&member.client_host),
             assignment: partitions(member.assignment),
         });
         Ok(Some(GroupDescription {
@@ -172,4 +172,9 @@ fn partitions(assignment: DescribedAssignment) -> Vec<TopicPartition> {
         topic.partitions.into_iter().map(move |index| first.with_partition(index))
     });
     topics.collect()
+}
+
+/// Java writes an address with a slash before it.
+fn host(address: &str) -> String {
+    address.trim_start_matches('/').to_owned()
 }

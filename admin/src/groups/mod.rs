@@ -4,6 +4,7 @@ mod describe;
 
 use std::{collections::BTreeMap, fmt};
 
+use futures_util::future::join_all;
 use ottla_client::address::BrokerAddress;
 use ottla_protocol::{
     ApiKey,
@@ -13,7 +14,7 @@ use ottla_protocol::{
 pub(crate) use self::describe::describe;
 use crate::{
     Admin, Error, Results, TopicPartition,
-    batch::{Batch, names},
+    batch::{Batch, Outcomes, names},
     call::{Call, Failure, address_of, check},
 };
 
@@ -122,12 +123,13 @@ impl Admin {
     ) -> Results<String, GroupDescription> {
         let (mut batch, mut call) = (Batch::new(names(groups)), self.call("describe_groups"));
         while let Some(pending) = batch.next_round(&mut call).await {
-            for group in &pending {
-                let attempt = async {
-                    let found = describe(&call, &call.coordinator(group).await?, group).await?;
-                    found.ok_or_else(|| unknown(group))
-                };
-                batch.settle(group, attempt.await);
+            let coordinators = by_coordinator(&call, &pending, &mut batch).await;
+            let mut requests = Vec::new();
+            for (coordinator, groups) in &coordinators {
+                requests.push(describe_at(&call, coordinator, groups));
+            }
+            for (group, attempt) in join_all(requests).await.into_iter().flatten() {
+                batch.settle(&group, attempt);
             }
         }
         batch.finish()
@@ -141,22 +143,72 @@ impl Admin {
     ) -> Results<String, ()> {
         let (mut batch, mut call) = (Batch::new(names(groups)), self.call("delete_groups"));
         while let Some(pending) = batch.next_round(&mut call).await {
-            for group in &pending {
-                let request =
-                    DeleteGroupsRequest { groups_names: vec![group.clone()], ..Default::default() };
-                let reply = async { call.ask(&call.coordinator(group).await?, &request).await };
-                let outcomes = reply.await.map(|reply| {
-                    let results = reply.results.into_iter().map(|result| {
-                        let error = || Error::group(group, result.error_code, None);
-                        (result.group_id, check(ApiKey::DeleteGroups, result.error_code, error))
-                    });
-                    results.collect()
-                });
-                batch.settle_all(&request.groups_names, outcomes);
+            let coordinators = by_coordinator(&call, &pending, &mut batch).await;
+            let mut requests = Vec::new();
+            for (coordinator, groups) in &coordinators {
+                requests.push(delete_at(&call, coordinator, groups));
+            }
+            for (groups, reply) in coordinators.values().zip(join_all(requests).await) {
+                batch.settle_all(groups, reply);
             }
         }
         batch.finish()
     }
+}
+
+/// Sorts groups by coordinator, so that one which is silent holds up only its own.
+async fn by_coordinator<T>(
+    call: &Call<'_>,
+    groups: &[String],
+    batch: &mut Batch<String, T>,
+) -> BTreeMap<BrokerAddress, Vec<String>> {
+    let mut coordinators = BTreeMap::<_, Vec<_>>::new();
+    for (index, group) in groups.iter().enumerate() {
+        match call.coordinator(group).await {
+            Ok(coordinator) => coordinators.entry(coordinator).or_default().push(group.clone()),
+            Err(failure) if is_unreachable(&failure) => {
+                batch.settle_all(&groups[index..], Err(failure));
+                break;
+            }
+            Err(failure) => batch.settle(group, Err(failure)),
+        }
+    }
+    coordinators
+}
+
+/// Asking that broker about the next group would only take as long again.
+fn is_unreachable(failure: &Failure) -> bool {
+    matches!(failure.error(), Error::Connection { .. })
+}
+
+async fn describe_at(
+    call: &Call<'_>,
+    coordinator: &BrokerAddress,
+    groups: &[String],
+) -> Outcomes<String, GroupDescription> {
+    let mut outcomes = Outcomes::new();
+    for group in groups {
+        let attempt = match outcomes.last() {
+            Some((_, Err(failure))) if is_unreachable(failure) => Err(failure.clone()),
+            _ => describe(call, coordinator, group).await,
+        };
+        outcomes.push((group.clone(), attempt.and_then(|it| it.ok_or_else(|| unknown(group)))));
+    }
+    outcomes
+}
+
+async fn delete_at(
+    call: &Call<'_>,
+    coordinator: &BrokerAddress,
+    groups: &[String],
+) -> Result<Outcomes<String, ()>, Failure> {
+    let request = DeleteGroupsRequest { groups_names: groups.to_vec(), ..Default::default() };
+    let results = call.ask(coordinator, &request).await?.results.into_iter().map(|result| {
+        let error = || Error::group(&result.group_id, result.error_code, None);
+        let outcome = check(ApiKey::DeleteGroups, result.error_code, error);
+        (result.group_id, outcome)
+    });
+    Ok(results.collect())
 }
 
 pub(crate) fn unknown(group: &str) -> Failure {

@@ -5,7 +5,7 @@ use crate::support::*;
 /// The settings that are set on the resource itself.
 async fn own(admin: &Admin, resource: &ConfigResource) -> Vec<String> {
     let entries = values(admin.describe_configs([resource.clone()]).await).remove(0).into_iter();
-    let own = entries.filter(|(_, entry)| !entry.is_default);
+    let own = entries.filter(|(_, entry)| !entry.is_inherited);
     own.map(|(name, entry)| format!("{name}={}", entry.value.unwrap())).collect()
 }
 

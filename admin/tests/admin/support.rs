@@ -49,9 +49,9 @@ pub(crate) fn orders(partition: i32) -> TopicPartition {
 /// Kafka's code for each result, in order.
 pub(crate) fn codes<K, T>(results: Results<K, T>) -> Vec<ErrorCode> {
     let code = |error: ottla_admin::Error| error.code().unwrap_or_else(|| panic!("{error}"));
-    results.into_values().map(|result| result.map_or_else(code, |_| ErrorCode::NONE)).collect()
+    results.into_iter().map(|(_, result)| result.map_or_else(code, |_| ErrorCode::NONE)).collect()
 }
 
 pub(crate) fn values<K, T>(results: Results<K, T>) -> Vec<T> {
-    results.into_values().map(Result::unwrap).collect()
+    results.into_iter().map(|(_, result)| result.unwrap()).collect()
 }

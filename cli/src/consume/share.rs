@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use super::{Args, LAST_WRITE, printer::Printer};
 use crate::{
     cluster::ClusterArgs,
-    outcome,
     program::Status,
     stop::Stop,
     terminal::{self, Reader},
@@ -42,7 +41,7 @@ pub(super) async fn run(
 async fn start(args: &Args, config: ShareConsumerConfig) -> Result<ShareConsumer> {
     // A member would wait for a mistyped topic to appear.
     let admin = Admin::connect(ClientConfig::from(&config)).await?;
-    outcome::all(admin.describe_topics(&args.topics).await)?;
+    admin.describe_topics(&args.topics).await.all()?;
     let consumer = ShareConsumer::connect(config).await?;
     consumer.subscribe(&args.topics)?;
     Ok(consumer)

@@ -11,7 +11,7 @@ use ottla_consumer::{
 
 use super::Args;
 use crate::{
-    logs, outcome,
+    logs,
     position::{Position, within},
 };
 
@@ -29,7 +29,7 @@ pub(super) async fn partitions(
         let with_internal = config.get("exclude.internal.topics").is_some_and(|it| it == "false");
         let mut topics = Admin::connect(ClientConfig::from(config)).await?.list_topics().await?;
         topics.retain(|name, _| pattern.whole_name.is_match(name));
-        for (name, topic) in outcome::all(topics)? {
+        for (name, topic) in topics.all()? {
             if with_internal || !topic.is_internal {
                 partitions.extend(logs::pick(&name, topic.partitions.len(), &args.partitions)?);
             }

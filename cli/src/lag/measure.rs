@@ -26,7 +26,7 @@ pub(crate) async fn measure(
     topics: &[String],
 ) -> Result<Measurement> {
     // Commits come first, so that none is newer than the end that it is compared with.
-    let offsets = if group.is_some() { admin.group_offsets(id).await? } else { BTreeMap::new() };
+    let offsets = if group.is_some() { admin.group_offsets(id).await? } else { Default::default() };
     let mut owners = BTreeMap::<_, Vec<_>>::new();
     for member in group.iter().flat_map(|group| &group.members) {
         member.assignment.iter().for_each(|name| owners.entry(name).or_default().push(member));

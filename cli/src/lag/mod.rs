@@ -22,7 +22,6 @@ pub(crate) use self::{
 use crate::{
     cluster::ClusterArgs,
     groups::headline,
-    outcome,
     position::parse_duration,
     program::Status,
     stop::Stop,
@@ -148,7 +147,7 @@ async fn report(args: &Args, cluster: &ClusterArgs) -> Result<Status> {
 
 async fn measure_group(admin: &Admin, args: &Args) -> Result<(GroupDescription, Measurement)> {
     let id = &args.group;
-    let group = match outcome::all(admin.describe_groups([id]).await) {
+    let group = match admin.describe_groups([id]).await.all() {
         Ok(found) => found[id].clone(),
         Err(error @ ottla_admin::Error::UnknownGroup { .. }) => {
             bail!("{error}; `ottla groups` lists those that do")

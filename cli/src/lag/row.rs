@@ -148,7 +148,7 @@ impl Row for PartitionLag {
             0 => format!("{}ms", age.as_millis()),
             seconds => format!("{:#}", SignedDuration::from_secs(seconds as i64)).replace(' ', ""),
         });
-        let owners = self.owners.iter().map(|owner| match owner.host.trim_start_matches('/') {
+        let owners = self.owners.iter().map(|owner| match owner.host.as_str() {
             "" => owner.client_id.clone(),
             host => format!("{}@{host}", owner.client_id),
         });

@@ -1,7 +1,7 @@
 //! Each command on a share group.
 
 use ottla_admin::{Admin, AdminConfig};
-use ottla_testkit::{Cluster, DeliveryState};
+use ottla_testkit::{Cluster, ShareDeliveryState};
 use serde_json::json;
 use tokio::io::BufReader;
 
@@ -26,7 +26,10 @@ async fn it_acquires_and_accepts_only_what_it_prints() {
     assert_eq!(take(&cluster, 3).await, ["0", "1", "2"]);
     assert_eq!(take(&cluster, 1).await, ["3"]);
     let deliveries = cluster.share_group("jobs").deliveries("orders", 0);
-    assert_eq!(Vec::from_iter(deliveries.iter().map(|it| it.state)), [DeliveryState::Accepted; 4]);
+    assert_eq!(
+        Vec::from_iter(deliveries.iter().map(|it| it.state)),
+        [ShareDeliveryState::Accepted; 4]
+    );
     let lag = ottla(&cluster, "lag jobs -f json").await.ok();
     assert_eq!(lag.fields(&["committed", "lag"]), json!([[4, 6]]));
 }

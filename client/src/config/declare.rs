@@ -26,7 +26,7 @@
 /// The error type converts from this crate's [`Error`](crate::Error). The calling crate has a `tls`
 /// feature that turns on this crate's. Two clauses may come before the rows:
 ///
-/// - `choices (Protocol, Mechanism, Version);` has the methods take the caller's own enums.
+/// - `choices (Protocol, Mechanism, Versions, to_vec);` has the methods take the caller's own enums.
 /// - `by_hand { "key" => field, method name: Type; }` is for settings whose methods the caller writes.
 #[doc(hidden)]
 #[macro_export]
@@ -57,7 +57,8 @@ macro_rules! config {
     (@choices $head:tt $($rest:tt)*) => {
         $crate::config!(
             @by_hand $head
-            (impl Into<$crate::SecurityProtocol>, impl Into<$crate::SaslMechanism>, $crate::TlsVersion)
+            (impl Into<$crate::SecurityProtocol>, impl Into<$crate::SaslMechanism>,
+                impl IntoIterator<Item: Into<$crate::TlsVersion>>, Vec::from_iter)
             $($rest)*
         );
     };
@@ -83,7 +84,7 @@ macro_rules! config_struct {
         $(
             $(#[doc = $doc:literal])+
             $($name:literal)|+ => $field:ident($argument:ty): $type:ty = $default:expr
-                $(, at_least $least:literal)? $(, list_of $item:ty)?;
+                $(, at_least $least:literal)? $(, list_by $list:path)?;
         )*
     ) => {
         $(#[$attribute])*
@@ -158,7 +159,7 @@ macro_rules! config_rows {
         $(
             $(#[doc = $doc:literal])+
             $key:literal $(| $alias:literal)* => $field:ident($argument:ty): $type:ty = $default:expr
-                $(, at_least $least:literal)? $(, list_of $item:ty)?;
+                $(, at_least $least:literal)? $(, list_by $list:path)?;
         )*
     ) => {
         impl $crate::config::Table for $settings {
@@ -178,7 +179,7 @@ macro_rules! config_rows {
             #[doc(alias = $key $(, alias = $alias)*)]
             pub fn $field(mut self, value: $argument) -> Self {
                 $(
-                    let value: Vec<$item> = value.into();
+                    let value = $list(value);
                     let value: Vec<row::TlsVersion> = value.into_iter().map(Into::into).collect();
                 )?
                 self.0.give($key, |settings| {

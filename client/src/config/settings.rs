@@ -22,11 +22,12 @@ pub mod row {
 
 /// Calls the macro `then` with `$before` and the rows, whose form [`config!`](crate::config!) explains.
 ///
-/// The three types are what the methods take for a protocol, a mechanism and a version of TLS.
+/// The three types are what the methods take for a protocol, a mechanism and the versions of TLS.
+/// The function makes a `Vec` of those versions.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! with_shared_rows {
-    ($($then:ident)::+, ($protocol:ty, $mechanism:ty, $version:ty), $($before:tt)*) => { $($then)::+! {
+    ($($then:ident)::+, ($protocol:ty, $mechanism:ty, $versions:ty, $to_list:path), $($before:tt)*) => { $($then)::+! {
         $($before)*
         /// the name in brokers' logs and quotas. Default `ottla`.
         "client.id" => client_id(impl Into<String>): String = "ottla".into();
@@ -198,8 +199,8 @@ macro_rules! with_shared_rows {
         /// path can pose as a broker.
         "enable.ssl.certificate.verification" => ssl_verify_certificate(bool): bool = true;
         /// the versions of TLS to offer. Default 1.2 and 1.3.
-        "ssl.enabled.protocols" => ssl_enabled_protocols(impl Into<Vec<$version>>): Vec<row::TlsVersion> =
-            vec![row::TlsVersion::Tls12, row::TlsVersion::Tls13], list_of $version;
+        "ssl.enabled.protocols" => ssl_enabled_protocols($versions): Vec<row::TlsVersion> =
+            vec![row::TlsVersion::Tls12, row::TlsVersion::Tls13], list_by $to_list;
         /// the cipher suites to offer: standard names as in Java, or OpenSSL's list as in librdkafka.
         "ssl.cipher.suites" => ssl_cipher_suites(impl Into<String>): Option<String> = None;
         /// the groups to offer for the key exchange, as OpenSSL lists them. Needs the `openssl` feature.
@@ -215,7 +216,7 @@ macro_rules! shared_settings {
     ($(
         $(#[doc = $doc:literal])+
         $($name:literal)|+ => $field:ident($argument:ty): $type:ty = $default:expr
-            $(, at_least $least:literal)? $(, list_of $item:ty)?;
+            $(, at_least $least:literal)? $(, list_by $list:path)?;
     )*) => {
         /// What connections and metadata run with. Outside `config`, the values are valid and
         /// consistent. Each client's own settings dereference to these.
@@ -255,7 +256,7 @@ macro_rules! shared_settings {
     };
 }
 
-with_shared_rows!(shared_settings, ((), (), ()),);
+with_shared_rows!(shared_settings, ((), (), (), Vec::from_iter),);
 
 impl Settings {
     /// Whether the application chose this value, which must then be obeyed. Only defaults adapt.

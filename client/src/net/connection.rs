@@ -178,6 +178,11 @@ impl Connection {
         *lock(&self.status.throttled_until)
     }
 
+    /// How long the last response took to begin. Unlike its whole time, that leaves its size out.
+    pub fn time_to_first_byte(&self) -> Duration {
+        *lock(&self.status.time_to_first_byte)
+    }
+
     pub fn is_open(&self) -> bool {
         !self.calls.is_closed()
     }

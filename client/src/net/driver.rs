@@ -35,6 +35,7 @@ pub(super) struct Status {
     pub(super) throttled_until: Mutex<Instant>,
     /// `None` while there is a request.
     pub(super) idle_since: Mutex<Option<Instant>>,
+    pub(super) time_to_first_byte: Mutex<Duration>,
 }
 
 impl Status {
@@ -45,6 +46,7 @@ impl Status {
             failure: OnceLock::new(),
             throttled_until: Mutex::new(now),
             idle_since: Mutex::new(Some(now)),
+            time_to_first_byte: Mutex::default(),
         }
     }
 
@@ -240,12 +242,11 @@ impl Driver {
                 return Ok(());
             }
             let before = self.channel.bytes_read;
-            let Poll::Ready(response) = self.channel.poll_receive(cx, *id)? else {
-                if self.channel.bytes_read > before {
-                    self.clock.heard = Some(now);
-                }
-                return Ok(());
-            };
+            let received = self.channel.poll_receive(cx, *id)?;
+            if self.channel.bytes_read > before && self.clock.heard.replace(now).is_none() {
+                *lock(&self.status.time_to_first_byte) = now - self.clock.started;
+            }
+            let Poll::Ready(response) = received else { return Ok(()) };
             if let Some((_, caller)) = self.in_flight.pop_front() {
                 self.answer(caller, response);
             }

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt, iter::FusedIterator, sync::Arc};
 use ottla_protocol::TopicPartition;
 
 use super::records::{self, OwnedRecord, Run};
-use crate::partitions::{Lease, Outcome};
+use crate::partitions::{AckGroup, Lease, Outcome};
 
 /// The right to declare one record finished, from any task or thread.
 ///
@@ -14,25 +14,22 @@ use crate::partitions::{Lease, Outcome};
 /// unless the ack [is revoked](Self::is_revoked).
 #[must_use = "call `done` when the record is finished, or the commit never passes it"]
 pub struct Ack {
-    lease: Arc<Lease>,
+    group: Arc<AckGroup>,
     offset: i64,
     finished: bool,
 }
 
 impl Ack {
-    pub(crate) fn pair(record: OwnedRecord, lease: Arc<Lease>) -> (OwnedRecord, Self) {
-        let ack = Self { lease, offset: record.offset(), finished: false };
-        (record, ack)
-    }
-
+    #[inline]
     pub(crate) fn lease(&self) -> &Arc<Lease> {
-        &self.lease
+        self.group.lease()
     }
 
     /// Marks the record finished. It never blocks, and needs no runtime.
     ///
     /// Once the partition has been given up, or after a seek, it changes nothing.
     #[doc(alias = "ack", alias = "store_offset")]
+    #[inline]
     pub fn done(mut self) {
         self.finished = true;
     }
@@ -42,12 +39,12 @@ impl Ack {
     /// Work that has not started can then be dropped, since it will be delivered again unless the
     /// seek went past it. Work that finishes while the partition drains still counts.
     pub fn is_revoked(&self) -> bool {
-        self.lease.is_revoked()
+        self.lease().is_revoked()
     }
 
     /// The record's partition.
     pub fn topic_partition(&self) -> &TopicPartition {
-        self.lease.partition()
+        self.lease().partition()
     }
 
     /// The record's offset.
@@ -57,12 +54,14 @@ impl Ack {
 }
 
 impl Drop for Ack {
+    #[inline]
     fn drop(&mut self) {
-        self.lease.send(Outcome {
-            offsets: self.offset..self.offset.saturating_add(1),
-            records: 1,
-            finished: self.finished,
-        });
+        if self.finished {
+            self.group.finish(self.offset);
+        } else {
+            let offsets = self.offset..self.offset.saturating_add(1);
+            self.lease().send(Outcome { offsets, records: 1, finished: false });
+        }
     }
 }
 
@@ -76,18 +75,47 @@ impl fmt::Debug for Ack {
     }
 }
 
+/// Gives the records of one lease their acks.
+#[derive(Debug)]
+pub(crate) struct AckIssuer {
+    lease: Arc<Lease>,
+    /// That of the last record.
+    group: Option<Arc<AckGroup>>,
+}
+
+impl AckIssuer {
+    pub(crate) fn new(lease: Arc<Lease>) -> Self {
+        Self { lease, group: None }
+    }
+
+    #[inline]
+    pub(crate) fn lease(&self) -> &Arc<Lease> {
+        &self.lease
+    }
+
+    #[inline]
+    pub(crate) fn pair(&mut self, record: OwnedRecord) -> (OwnedRecord, Ack) {
+        let offset = record.offset();
+        let group = match &mut self.group {
+            Some(group) if group.covers(offset) => group,
+            group => group.insert(AckGroup::around(offset, Arc::clone(&self.lease))),
+        };
+        (record, Ack { group: Arc::clone(group), offset, finished: false })
+    }
+}
+
 /// Consecutive tracked records of one block, which are finished or dropped together for the cost of
 /// one ack.
 #[derive(Debug)]
 pub(crate) struct TrackedRun {
     run: Run,
-    lease: Arc<Lease>,
+    acks: AckIssuer,
     finished: bool,
 }
 
 impl TrackedRun {
     pub(crate) fn new(run: Run, lease: Arc<Lease>) -> Self {
-        Self { run, lease, finished: false }
+        Self { run, acks: AckIssuer::new(lease), finished: false }
     }
 
     pub(crate) fn run(&self) -> &Run {
@@ -95,17 +123,18 @@ impl TrackedRun {
     }
 
     pub(crate) fn lease(&self) -> &Arc<Lease> {
-        &self.lease
+        self.acks.lease()
     }
 
     /// Takes the first record out, with an ack of its own.
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<(OwnedRecord, Ack)> {
-        Some(Ack::pair(self.run.pop()?, Arc::clone(&self.lease)))
+        Some(self.acks.pair(self.run.pop()?))
     }
 
     /// Takes up to `count` records off the front.
     pub(crate) fn split_to(&mut self, count: usize) -> Self {
-        Self::new(self.run.split_to(count), Arc::clone(&self.lease))
+        Self::new(self.run.split_to(count), Arc::clone(self.lease()))
     }
 
     pub(crate) fn done(mut self) {
@@ -118,7 +147,7 @@ impl Drop for TrackedRun {
     fn drop(&mut self) {
         if let Some(offsets) = self.run.offsets() {
             let records = self.run.range.len();
-            self.lease.send(Outcome { offsets, records, finished: self.finished });
+            self.lease().send(Outcome { offsets, records, finished: self.finished });
         }
     }
 }
@@ -144,6 +173,7 @@ impl TrackedRecords {
 impl Iterator for TrackedRecords {
     type Item = (OwnedRecord, Ack);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             if let Some(pair) = self.runs.front_mut()?.pop() {

@@ -52,6 +52,14 @@ impl fmt::Display for Health {
     }
 }
 
+/// Writes `live`, `ready`, and `problems` as a list of texts.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Health {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        ottla_client::serialize::health(self.is_live(), &self.problems, to)
+    }
+}
+
 /// One reason why a consumer is not ready.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -66,7 +74,7 @@ pub enum Problem {
     NoProgress(Duration),
     /// It has neither been assigned partitions by hand, nor had an assignment from its group yet.
     /// A member that was given no partitions is ready.
-    NotAssigned,
+    NoAssignment,
     /// A fault that `poll` reports: one that needs somebody to act, or one that has lasted
     /// `fault.report.interval.ms`.
     Fault(Fault),
@@ -84,7 +92,7 @@ impl fmt::Display for Problem {
             Self::Stopped(error) => write!(f, "stopped: {error}"),
             Self::NotPolled(time) => write!(f, "not polled for {time:.0?}"),
             Self::NoProgress(time) => write!(f, "no record has finished for {time:.0?}"),
-            Self::NotAssigned => f.write_str("no assignment yet"),
+            Self::NoAssignment => f.write_str("no assignment yet"),
             Self::Fault(fault) => write!(f, "{} (for {:.0?})", fault.error, fault.age),
         }
     }

@@ -10,15 +10,8 @@ pub(crate) mod metrics;
 mod offset;
 pub(crate) mod record_builder;
 mod records;
-#[cfg(feature = "serde")]
-mod serialize;
 mod stats;
 
-pub(crate) use self::{
-    ack::TrackedRun,
-    handle::collect,
-    records::{Block, Run},
-};
 pub use self::{
     ack::{Ack, TrackedRecords},
     consumer::{Consumer, OwnedRecordStream, RecordStream},
@@ -28,4 +21,9 @@ pub use self::{
     record_builder::RecordBuilder,
     records::{OwnedRecord, PartitionRecords, Record, RecordIter, Records},
     stats::{BrokerState, BrokerStats, Fault, GroupState, PartitionStats, Stats},
+};
+pub(crate) use self::{
+    ack::{AckIssuer, TrackedRun},
+    handle::collect,
+    records::{Block, Run},
 };

@@ -22,6 +22,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<OwnedRecord> {
         let index = self.range.next()?;
         Some(OwnedRecord { block: Arc::clone(&self.block), index })

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+#[cfg(feature = "serde")]
+use ottla_client::serialize;
 use ottla_protocol::TopicPartition;
 
-#[cfg(feature = "serde")]
-use super::serialize;
 use crate::error::Error;
 
 /// Where a consumer stands with its group.

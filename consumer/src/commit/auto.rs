@@ -107,7 +107,8 @@ impl AutoCommit {
             metadata_limit: commits.metadata_limit(),
         };
         let select = |name: &TopicPartition| {
-            let partition = table.get(name)?;
+            // Until it is known which topic a partition is in, a commit could land in any.
+            let partition = table.get(name).filter(|partition| partition.topic().is_some())?;
             let mut commit =
                 builder.build(name, partition).or_else(|| builder.beginning(partition))?;
             let Some(stored) = partition.stored().offset().filter(|stored| commit.repeats(stored))

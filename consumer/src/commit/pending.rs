@@ -43,10 +43,13 @@ pub(super) struct Pending {
     pub(super) commit: Commit,
     deadline: Instant,
     issuers: Vec<Issuer>,
+    /// It has failed before, or one that it replaces has.
+    is_retry: bool,
 }
 
 impl Pending {
     fn supersede(&mut self, older: Self) {
+        self.is_retry |= older.is_retry;
         for issuer in older.issuers {
             if !self.issuers.contains(&issuer) {
                 self.issuers.push(issuer);
@@ -119,6 +122,10 @@ impl PendingCommits {
         self.waiting.keys()
     }
 
+    pub(super) fn has_retries(&self) -> bool {
+        self.waiting.values().any(|pending| pending.is_retry)
+    }
+
     pub(crate) fn metadata_limit(&self) -> Option<usize> {
         self.metadata_limit
     }
@@ -164,7 +171,7 @@ impl PendingCommits {
         now: Instant,
     ) {
         let deadline = now + self.settings.api_timeout;
-        let mut pending = Pending { commit, deadline, issuers: vec![issuer] };
+        let mut pending = Pending { commit, deadline, issuers: vec![issuer], is_retry: false };
         if let Some(older) = self.waiting.remove(&name) {
             pending.supersede(older);
         }
@@ -221,7 +228,8 @@ impl PendingCommits {
         self.in_flight.remove(name)
     }
 
-    pub(super) fn retry(&mut self, name: &TopicPartition, pending: Pending) {
+    pub(super) fn retry(&mut self, name: &TopicPartition, mut pending: Pending) {
+        pending.is_retry = true;
         match self.waiting.get_mut(name) {
             Some(newer) => newer.supersede(pending),
             None => drop(self.waiting.insert(name.clone(), pending)),

@@ -110,6 +110,7 @@ impl Releases {
                 true => self.commit_time(),
                 false => self.commit_time().min(RENEWAL_TIME),
             };
+            table.end_work(name);
             table.update([name], faults, |entry| entry.await_commit(now + time));
         }
 

@@ -145,7 +145,10 @@ impl CommitSender<'_> {
         }
         match self.commits.report(unheard, self.faults) {
             Some(refusal) => self.faults.raise(Source::Commits, refusal, now),
-            None if was_answered => self.faults.clear(&Source::Commits),
+            // One topic's success says nothing of another whose commits are still refused.
+            None if was_answered && !self.commits.has_retries() => {
+                self.faults.clear(&Source::Commits)
+            }
             None => {}
         }
         group_refusal

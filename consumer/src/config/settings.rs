@@ -34,7 +34,7 @@ ottla_client::config! {
     /// ```
     #[doc(alias = "Properties")]
     pub struct ConsumerConfig(Settings), errors Error;
-    choices (SecurityProtocol, SaslMechanism, TlsVersion);
+    choices (SecurityProtocol, SaslMechanism, impl Into<Vec<TlsVersion>>, Into::<Vec<_>>::into);
     by_hand {
         "partition.assignment.strategy" => assignors, method assignor: Assignors;
     }

@@ -372,6 +372,7 @@ pub enum Error {
     },
 
     /// One unfinished record has held its partition's commit back for `fault.report.interval.ms`.
+    /// In a share group, its handler has run for that long after `lock.renewal.max.ms`.
     #[error("{partition} offset {offset} is unfinished and has held the commit for {age:.1?}")]
     #[non_exhaustive]
     Stalled {

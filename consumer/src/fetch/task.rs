@@ -71,7 +71,8 @@ async fn fetch(
     let request = FetchRequest {
         max_wait_ms: wire::millis(wait),
         min_bytes: wire::size(settings.fetch_min_bytes.min(max_bytes)),
-        max_bytes: wire::size(max_bytes),
+        // Some brokers charge a byte for each partition that waits behind an open transaction.
+        max_bytes: wire::size(max_bytes.max(planner.session.len())),
         isolation_level: wire::isolation(settings.isolation_level),
         rack_id: settings.client_rack.clone().unwrap_or_default(),
         ..request
@@ -95,7 +96,8 @@ async fn fetch(
     planner.session.answered(&reply);
     let is_withheld = reply.throttle_time_ms > 0 && reply.responses.is_empty();
     if reply.error_code.is_ok() && !is_withheld {
-        let is_empty = accept(shared, planner, reply, sent_at, wait);
+        let time_to_first_byte = connection.time_to_first_byte();
+        let is_empty = accept(shared, planner, reply, sent_at, time_to_first_byte, wait);
         if let Some(rest) = planner.rest(is_empty, sent_at.elapsed(), wait) {
             sleep(rest).await;
         }
@@ -142,6 +144,7 @@ fn accept(
     planner: &mut Planner,
     reply: FetchResponse,
     sent_at: Instant,
+    time_to_first_byte: Duration,
     wait: Duration,
 ) -> bool {
     let throttle_time = reply.throttle_time();
@@ -160,9 +163,18 @@ fn accept(
             state.metadata.note_broker(NodeId(hint.node_id), broker);
         }
     }
-    let waited = state.delivery.starved_for(now).unwrap_or_default();
+    let waited = state.delivery.waited_for_data(&state.table, now);
     let consumed = state.delivery.consumed_bytes();
-    let arrival = Arrival { sent_at, at: now, bytes, batch_bytes, has_backlog, waited, consumed };
+    let arrival = Arrival {
+        sent_at,
+        time_to_first_byte,
+        at: now,
+        bytes,
+        batch_bytes,
+        has_backlog,
+        waited,
+        consumed,
+    };
     planner.window.arrived(arrival, state.flow.largest_window(&state.table));
     state.fetchers.answered(node, now);
     // A broker answers at once if it has a backlog, and after the whole wait if it has nothing.

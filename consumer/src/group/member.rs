@@ -71,6 +71,7 @@ pub(crate) struct Member {
     /// When the rebalance under way began. It goes on through losses, until the member has an
     /// assignment or leaves.
     rebalancing_since: Option<Instant>,
+    last_rebalance_ended: Option<Instant>,
     /// When that rebalance is next reported as stalled.
     next_stall_report: Option<Instant>,
     rebalances: Rebalances,
@@ -92,6 +93,7 @@ impl Member {
             rejoin: None,
             heartbeat_wanted: false,
             rebalancing_since: None,
+            last_rebalance_ended: None,
             next_stall_report: None,
             rebalances: Rebalances::default(),
             hidden_topics: Vec::new(),
@@ -269,6 +271,8 @@ impl Member {
             self.rebalances.count += 1;
             self.rebalances.total_time += now - since;
             self.rebalances.last_time = Some(now - since);
+            // A read to the end may have been waiting for this.
+            (self.last_rebalance_ended, self.wake.poll) = (Some(now), true);
         }
         self.forget_rebalance(faults);
     }
@@ -276,6 +280,14 @@ impl Member {
     fn forget_rebalance(&mut self, faults: &mut Faults) {
         (self.rebalancing_since, self.next_stall_report) = (None, None);
         faults.withdraw(&Source::StalledRebalance);
+    }
+
+    pub(crate) fn last_rebalance_ended(&self) -> Option<Instant> {
+        self.last_rebalance_ended
+    }
+
+    pub(crate) fn has_hidden_topics(&self) -> bool {
+        !self.hidden_topics.is_empty()
     }
 
     pub(crate) fn is_rebalancing(&self) -> bool {

@@ -144,6 +144,12 @@ impl Delivery {
         self.starved_since.map(|since| now - since)
     }
 
+    /// As [`starved_for`](Self::starved_for), but zero if most partitions have records and wait for acks.
+    pub(crate) fn waited_for_data(&self, table: &PartitionTable, now: Instant) -> Duration {
+        let lacks_data = 2 * table.books.queue.len() <= table.len();
+        self.starved_for(now).filter(|_| lacks_data).unwrap_or_default()
+    }
+
     pub(crate) fn data_arrived(&mut self) {
         self.starved_since = None;
     }

@@ -180,6 +180,16 @@ impl Entry<'_> {
         self.restart();
     }
 
+    /// Moves among the last poll's records. Unlike a seek, it keeps the means to notice a truncation.
+    #[cfg(feature = "producer")]
+    pub(crate) fn resume_at(&mut self, offset: i64, leader_epoch: Option<i32>) {
+        let progress = self.partition.position.progress_mut();
+        if let Some(progress) = progress.filter(|it| it.position() != offset) {
+            progress.rewind(offset, leader_epoch.or(progress.epoch_before(offset)));
+            self.restart();
+        }
+    }
+
     /// Makes the seek that an error asked for. Unlike any other, it gives up no unfinished work.
     pub(crate) fn follow_advice(&mut self, offset: i64, now: Instant) {
         match self.partition.position.progress_mut() {

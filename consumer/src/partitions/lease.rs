@@ -1,16 +1,14 @@
-//! The lock-free way from an [`Ack`](crate::Ack), on any thread, back to the consumer.
+//! What ties the acks of a partition to its ledger, until a seek or a release.
 
-use std::{
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU8, Ordering, fence},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU8, Ordering},
 };
 
-use crossbeam_queue::SegQueue;
 use ottla_protocol::TopicPartition;
 use tokio::sync::Notify;
+
+use super::inbox::{AckBits, Inbox, Outcome};
 
 /// Names one [`Lease`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,89 +115,42 @@ impl Lease {
     /// Whether an ack of any partition was dropped unfinished, and the consumer has yet to read that.
     #[inline]
     pub(super) fn any_ack_was_dropped(&self) -> bool {
-        self.inbox.dropped.load(Ordering::Relaxed)
+        self.inbox.has_dropped_ack()
     }
 
     /// Tells the consumer how some records have ended. It never blocks.
-    #[inline]
     pub(crate) fn send(&self, outcome: Outcome) {
-        self.inbox.push(self.id, outcome);
+        self.inbox.send(self.id, outcome);
     }
 }
 
-/// The end of one tracked record, or of consecutive ones.
-#[derive(Clone, Debug)]
-pub(crate) struct Outcome {
-    /// From the first record's offset to one past the last's.
-    pub(crate) offsets: Range<i64>,
-    /// How many of those offsets have a record.
-    pub(crate) records: usize,
-    /// If not, their acks were dropped.
-    pub(crate) finished: bool,
+/// What the acks of neighbouring offsets share.
+#[derive(Debug)]
+pub(crate) struct AckGroup {
+    lease: Arc<Lease>,
+    /// A separate allocation, since the inbox holds these, and the lease holds the inbox.
+    bits: Arc<AckBits>,
 }
 
-impl Outcome {
-    /// Takes `next` in, if that follows directly and has ended in the same way.
+impl AckGroup {
+    pub(crate) fn around(offset: i64, lease: Arc<Lease>) -> Arc<Self> {
+        Arc::new(Self { bits: Arc::new(AckBits::around(offset, lease.id)), lease })
+    }
+
     #[inline]
-    pub(super) fn absorb(&mut self, next: &Self) -> bool {
-        let follows = next.offsets.start == self.offsets.end && next.finished == self.finished;
-        if follows {
-            self.offsets.end = next.offsets.end;
-            self.records += next.records;
-        }
-        follows
+    pub(crate) fn covers(&self, offset: i64) -> bool {
+        self.bits.covers(offset)
     }
-}
 
-/// Carries outcomes from workers to the consumer, which reads them when it needs them.
-#[derive(Debug, Default)]
-pub(crate) struct Inbox {
-    outcomes: SegQueue<(LeaseId, Outcome)>,
-    /// Somebody waits for an outcome. The one worker that clears this flag wakes them.
-    watched: AtomicBool,
-    arrival: Notify,
-    dropped: AtomicBool,
-}
-
-impl Inbox {
     #[inline]
-    fn push(&self, lease: LeaseId, outcome: Outcome) {
-        let is_dropped = !outcome.finished;
-        self.outcomes.push((lease, outcome));
-        if is_dropped {
-            self.dropped.store(true, Ordering::Release);
-        }
-        // Pairs with the fence in `watch`: either we see the flag, or the watcher sees the outcome.
-        fence(Ordering::SeqCst);
-        let watched = || self.watched.swap(false, Ordering::Relaxed);
-        if is_dropped || (self.watched.load(Ordering::Relaxed) && watched()) {
-            self.arrival.notify_one();
-        }
+    pub(crate) fn lease(&self) -> &Arc<Lease> {
+        &self.lease
     }
 
-    pub(super) fn pop(&self) -> Option<(LeaseId, Outcome)> {
-        self.outcomes.pop()
-    }
-
-    /// To be called before the outcomes are read.
-    pub(super) fn forget_dropped(&self) {
-        if self.dropped.load(Ordering::Relaxed) {
-            // Pairs with the store in `push`, so that the dropped ack is among those outcomes.
-            self.dropped.swap(false, Ordering::Acquire);
-        }
-    }
-
-    /// Makes [`arrival`](Self::arrival) return once there is an unread outcome.
-    pub(super) fn watch(&self) {
-        self.watched.store(true, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
-        if !self.outcomes.is_empty() {
-            self.arrival.notify_one();
-        }
-    }
-
-    pub(crate) async fn arrival(&self) {
-        self.arrival.notified().await;
+    /// Tells the consumer that a record is finished. It never blocks.
+    #[inline]
+    pub(crate) fn finish(&self, offset: i64) {
+        self.lease.inbox.finish(&self.bits, offset);
     }
 }
 
@@ -232,6 +183,6 @@ impl Lessor {
     }
 
     pub(crate) fn outcomes(&self) -> impl Iterator<Item = Outcome> {
-        std::iter::from_fn(|| self.inbox.pop()).map(|(_, outcome)| outcome)
+        self.inbox.read().map(|(_, outcome)| outcome)
     }
 }

@@ -6,7 +6,8 @@ use ottla_protocol::{TopicId, TopicPartition};
 use tokio::time::Instant;
 
 use super::{
-    lease::{Inbox, Lease, LeaseId, Lineage},
+    inbox::Inbox,
+    lease::{Lease, LeaseId, Lineage},
     ledger::{Ledger, Usage},
 };
 use crate::{
@@ -160,19 +161,13 @@ impl Ledgers {
 
     fn read_inbox(&mut self, faults: &mut Faults, now: Instant) {
         let mut dropped = BTreeMap::new();
-        self.inbox.forget_dropped();
-        let mut next = self.inbox.pop();
-        while let Some((id, _)) = next {
+        let mut outcomes = self.inbox.read().peekable();
+        while let Some(&(id, _)) = outcomes.peek() {
             let Some(ledger) = self.open.get_mut(&id).filter(|it| !it.lease().is_expired()) else {
-                next = self.inbox.pop();
+                outcomes.next();
                 continue;
             };
-            while let Some((_, mut outcome)) = next.take_if(|(of, _)| *of == id) {
-                next = self.inbox.pop();
-                // Acks mostly come in order, and a range costs the ledger no more than one record.
-                while next.take_if(|(of, more)| *of == id && outcome.absorb(more)).is_some() {
-                    next = self.inbox.pop();
-                }
+            while let Some((_, outcome)) = outcomes.next_if(|(of, _)| *of == id) {
                 if outcome.finished {
                     ledger.finish(outcome.offsets);
                     self.last_finished = Some(now);

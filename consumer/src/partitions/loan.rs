@@ -16,7 +16,10 @@ use std::{
 use tokio::time::Instant;
 
 use super::lease::Lease;
-use crate::{Ack, OwnedRecord, api::Run};
+use crate::{
+    Ack, OwnedRecord,
+    api::{AckIssuer, Run},
+};
 
 /// What time alone brings about, such as the end of a session, is noticed at most this much later.
 const TERM: Duration = Duration::from_millis(1);
@@ -25,8 +28,8 @@ const TERM: Duration = Duration::from_millis(1);
 #[derive(Debug)]
 pub(crate) struct Loan {
     run: Run,
-    /// For the acks, if the records are tracked.
-    lease: Option<Arc<Lease>>,
+    /// Present if the records are tracked.
+    acks: Option<AckIssuer>,
     until: Instant,
     left: Arc<AtomicUsize>,
 }
@@ -35,15 +38,16 @@ impl Loan {
     /// The next untracked record, unless the caller must take the lock for it.
     #[inline]
     pub(crate) fn take(&mut self) -> Option<OwnedRecord> {
-        if self.lease.is_some() { None } else { self.next() }
+        if self.acks.is_some() { None } else { self.next() }
     }
 
     /// As [`take`](Self::take), for a tracked record.
     #[inline]
     pub(crate) fn take_tracked(&mut self) -> Option<(OwnedRecord, Ack)> {
         // The very next call reports an ack that was dropped.
-        self.lease.as_ref().filter(|lease| !lease.any_ack_was_dropped())?;
-        Some(Ack::pair(self.next()?, self.lease.clone()?))
+        self.acks.as_ref().filter(|acks| !acks.lease().any_ack_was_dropped())?;
+        let record = self.next()?;
+        Some(self.acks.as_mut()?.pair(record))
     }
 
     #[inline]
@@ -77,7 +81,12 @@ impl Lender {
         let records = run.range.len();
         self.open = Some(Lent { records, tracked: lease.is_some(), at: now });
         self.left.store(records, Relaxed);
-        Loan { run, lease, until: now + TERM, left: Arc::clone(&self.left) }
+        Loan {
+            run,
+            acks: lease.map(AckIssuer::new),
+            until: now + TERM,
+            left: Arc::clone(&self.left),
+        }
     }
 
     /// Ends the loan, if there is one, and tells what was taken of it.

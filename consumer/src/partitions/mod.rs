@@ -8,6 +8,7 @@ mod buffer;
 mod delivery;
 mod entry;
 mod eviction;
+mod inbox;
 mod index;
 mod lease;
 mod ledger;
@@ -29,7 +30,8 @@ pub(crate) use self::{
     buffer::Charge,
     delivery::{Delivery, Ends, PollBatch, PollLimits},
     entry::Entry,
-    lease::{Lease, Lineage, Outcome},
+    inbox::Outcome,
+    lease::{AckGroup, Lease, Lineage},
     ledger::Usage,
     loan::Loan,
     ownership::{Ownership, Stage},

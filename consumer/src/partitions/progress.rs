@@ -79,6 +79,11 @@ impl Progress {
         self.origin..commit_point.min(self.read_until)
     }
 
+    /// What is declared done from now on, beyond `commit_point`, is too late to count as finished.
+    pub(super) fn end_work(&mut self, commit_point: i64) {
+        self.read_until = self.read_until.min(commit_point);
+    }
+
     pub(crate) fn advised_seek(&self) -> Option<i64> {
         self.advised_seek
     }
@@ -151,7 +156,7 @@ impl Progress {
         self.read_until = read_until;
     }
 
-    /// Moves back to where a truncated log diverges. Untracked records below that stay undone.
+    /// Reads on from `position`, as where a truncated log diverges. Untracked records stay undone.
     pub(super) fn rewind(&mut self, position: i64, epoch: Option<i32>) {
         *self = Self { undone: self.undone, ..Self::new(position, epoch) };
     }
@@ -168,9 +173,14 @@ impl Progress {
         self.undone = None;
     }
 
+    /// Where the untracked records start that were handed out in `round`, and are not done.
+    pub(super) fn undone_from(&self, round: Round) -> Option<i64> {
+        self.undone.filter(|(of, _)| *of == round).map(|(_, from)| from)
+    }
+
     /// The lowest offset that is not done, or else the position.
     pub(super) fn commit_point(&self, round: Round, ledger: Option<&Ledger>) -> i64 {
-        let undone = self.undone.filter(|(of, _)| *of == round).map(|(_, from)| from);
+        let undone = self.undone_from(round);
         let unfinished = ledger.and_then(Ledger::first_unfinished);
         undone.into_iter().chain(unfinished).fold(self.position, i64::min)
     }

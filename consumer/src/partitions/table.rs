@@ -196,9 +196,22 @@ impl PartitionTable {
         Some(partition.progress()?.commit_point(self.round, self.ledger(partition)))
     }
 
+    /// Where the last poll's records of a partition start, unless a seek or a new topic has come since.
+    #[cfg(feature = "producer")]
+    pub(crate) fn undone_from(&self, name: &TopicPartition) -> Option<i64> {
+        self.get(name)?.progress()?.undone_from(self.round)
+    }
+
     /// What is finished above the commit point, in a form that a later owner can check.
     pub(crate) fn finished_beyond(&self, partition: &Partition, point: i64) -> Option<Finished> {
         partition.progress()?.finished_beyond(point, self.ledger(partition), partition.topic_id())
+    }
+
+    /// The drain is over. Like a late ack, a poll that declares records done now changes nothing.
+    pub(crate) fn end_work(&mut self, name: &TopicPartition) {
+        let point = self.get(name).and_then(|partition| self.commit_point(partition));
+        let progress = self.partitions.get_mut(name).and_then(|it| it.position.progress_mut());
+        progress.zip(point).into_iter().for_each(|(progress, point)| progress.end_work(point));
     }
 
     /// Whether records were finished here that the coordinator is not known to have a commit for.

@@ -2,7 +2,7 @@
 
 use ottla_producer::Error as Producer;
 
-use crate::{BoxError, Cause, Error, ErrorCode, TopicPartition};
+use crate::{BoxError, Cause, Error, ErrorCode, TopicPartition, error::Failure};
 
 /// Why a [`Pipeline`](crate::Pipeline) stopped, or why one of its steps failed.
 ///
@@ -11,8 +11,14 @@ use crate::{BoxError, Cause, Error, ErrorCode, TopicPartition};
 #[non_exhaustive]
 pub enum PipelineError {
     /// From the consumer.
-    #[error("{0}")]
-    Consumer(Error),
+    #[error("{error}")]
+    #[non_exhaustive]
+    Consumer {
+        /// The consumer's error.
+        error: Error,
+        /// Whether it usually heals by itself. If not, somebody must act.
+        is_retriable: bool,
+    },
 
     /// From the producer, or its transaction.
     #[error("{0}")]
@@ -33,7 +39,7 @@ pub enum PipelineError {
 
 impl From<Error> for PipelineError {
     fn from(error: Error) -> Self {
-        Self::Consumer(error)
+        Self::Consumer { error, is_retriable: false }
     }
 }
 
@@ -44,6 +50,11 @@ impl From<Producer> for PipelineError {
 }
 
 impl PipelineError {
+    pub(super) fn polling(failure: Failure) -> Self {
+        let is_retriable = matches!(failure, Failure::Retriable(_));
+        Self::Consumer { error: failure.into_error(), is_retriable }
+    }
+
     /// A `send` that timed out in an outage is the producer's trouble, and not the transform's.
     pub(super) fn transform(partition: &TopicPartition, offset: i64, cause: BoxError) -> Self {
         match cause.downcast_ref::<Producer>().filter(|error| passes(error)) {
@@ -57,7 +68,7 @@ impl PipelineError {
     /// Whether the pipeline cannot go on. Close it, remove the cause, and connect a new one.
     pub fn is_fatal(&self) -> bool {
         match self {
-            Self::Consumer(error) => error.is_fatal(),
+            Self::Consumer { error, .. } => error.is_fatal(),
             Self::Producer(error) => error.is_fatal(),
             Self::Transform { .. } => false,
         }
@@ -71,15 +82,7 @@ impl PipelineError {
     pub fn is_retriable(&self) -> bool {
         !self.is_fatal()
             && match self {
-                Self::Consumer(error) => !matches!(
-                    error,
-                    Error::Usage { .. }
-                        | Error::Callback { .. }
-                        | Error::BadBatch { .. }
-                        | Error::NoOffset { .. }
-                        | Error::OffsetOutOfRange { .. }
-                        | Error::LogTruncated { .. }
-                ),
+                Self::Consumer { is_retriable, .. } => *is_retriable,
                 Self::Producer(error) => passes(error),
                 Self::Transform { .. } => false,
             }
@@ -92,6 +95,8 @@ fn passes(error: &Producer) -> bool {
         Producer::Aborted { cause, .. } => cause.as_deref().is_none_or(passes),
         Producer::InDoubt { .. } | Producer::Expired { .. } | Producer::Timeout { .. } => true,
         Producer::Connection { .. } => true,
+        // An input topic is missing. The next poll tells whether it was recreated.
+        Producer::Group { code: E::UNKNOWN_TOPIC_OR_PARTITION, .. } => true,
         // The member was dropped from its group, or the coordinator gave the transaction up.
         Producer::Group { code, .. }
         | Producer::Coordinator { code, .. }

@@ -4,18 +4,21 @@
 //! hands only inside a poll, so no revoke ever meets an open transaction.
 
 mod error;
+mod input;
 mod sizing;
 
-use std::{collections::BTreeMap, fmt, pin::pin, time::Duration};
+use std::{fmt, pin::pin, time::Duration};
 
 use ottla_producer::{ProducerConfig, Transaction, TransactionalProducer};
 use tokio::time::{Instant, sleep_until};
 
 pub use self::error::PipelineError;
-use self::sizing::Sizing;
+use self::{
+    input::{Input, Offsets},
+    sizing::Sizing,
+};
 use crate::{
     BoxError, CommitOffset, Consumer, ConsumerConfig, Error, OffsetReset, Record, Records,
-    TopicPartition,
 };
 
 /// The most records in a transaction, unless `max.poll.records` is set.
@@ -48,8 +51,8 @@ pub struct Pipeline {
     consumer: Consumer,
     producer: TransactionalProducer,
     sizing: Sizing,
-    /// For each partition, the first record that was polled and is not known to be committed.
-    unfinished: BTreeMap<TopicPartition, i64>,
+    /// That of the last step, if it has failed or was cancelled.
+    unsettled: Option<Input>,
     /// Steps that have failed in a row.
     failures: u32,
     /// The end of the pause after such a step. Steps that are stopped early share that pause.
@@ -92,7 +95,7 @@ impl Pipeline {
             consumer,
             producer,
             sizing: Sizing::new(most),
-            unfinished: BTreeMap::new(),
+            unsettled: None,
             failures: 0,
             resume_at: Instant::now(),
         })
@@ -151,8 +154,8 @@ impl Pipeline {
     /// It returns `None` if `stop` completes before there are any.
     ///
     /// After an error that is not [fatal](PipelineError::is_fatal), the next step pauses briefly, and
-    /// goes back to the first records whose transaction did not commit. Cancelling a step is as
-    /// safe, though it aborts the work so far.
+    /// goes back to the first records whose transaction did not commit, unless you have sought
+    /// meanwhile. Cancelling a step is as safe, though it aborts the work so far.
     ///
     /// # Errors
     /// If the poll, the transform or the transaction fails.
@@ -175,17 +178,20 @@ impl Pipeline {
             _ = stop => return Ok(None),
             records = self.poll() => records?,
         };
-        let outcome = self.transact(&records, transform).await;
+        let consumer = self.consumer.shared();
+        let input = self.unsettled.insert(Input::new(&records, consumer));
+        let step = Step { consumer: &self.consumer, input, sizing: &mut self.sizing };
+        let outcome = step.transact(&self.producer, &records, transform).await;
+        // So that positions never run ahead of what is known to be committed.
+        input.rewind(consumer);
         if outcome.is_ok() {
-            self.failures = 0;
+            (self.failures, self.unsettled) = (0, None);
         } else {
             self.resume_at =
                 Instant::now() + self.consumer.shared().settings.retry_pause(self.failures);
             self.failures = self.failures.saturating_add(1);
             self.sizing.failed(records.len());
         }
-        // So that positions never run ahead of what is known to be committed.
-        self.seek_back(&BTreeMap::new())?;
         outcome.map(Some)
     }
 
@@ -206,54 +212,38 @@ impl Pipeline {
 
     /// Cancel-safe.
     async fn poll(&mut self) -> Result<Records, PipelineError> {
-        if !self.unfinished.is_empty() {
-            self.rewind().await?;
+        if let Some(input) = &self.unsettled {
+            sleep_until(self.resume_at).await;
+            // No transaction begins until the last has ended, and only then is it known how.
+            drop(self.producer.begin().await?);
+            input.rewind(self.consumer.shared());
+            self.unsettled = None;
         }
-        let records = self.consumer.poll_at_most(self.sizing.next()).await?;
-        for run in records.partitions() {
-            if let Some(first) = run.iter().next() {
-                self.unfinished.entry(run.topic_partition().clone()).or_insert(first.offset());
-            }
-        }
-        Ok(records)
+        self.consumer.poll_at_most(self.sizing.next()).await.map_err(PipelineError::polling)
     }
+}
 
-    async fn rewind(&mut self) -> Result<(), PipelineError> {
-        sleep_until(self.resume_at).await;
-        // A commit in doubt may not even have sent its offsets yet. No transaction begins until
-        // it has ended, and only then do the group's offsets tell how.
-        drop(self.producer.begin().await?);
-        let stable = self.consumer.committed(self.unfinished.keys()).await?;
-        self.seek_back(&stable)?;
-        self.unfinished.clear();
-        Ok(())
-    }
+/// One transaction's work.
+struct Step<'a> {
+    consumer: &'a Consumer,
+    input: &'a mut Input,
+    sizing: &'a mut Sizing,
+}
 
-    fn seek_back(&self, stable: &BTreeMap<TopicPartition, CommitOffset>) -> Result<(), Error> {
-        for (partition, &first) in &self.unfinished {
-            // A commit below the first record is one that a reset or a seek has left behind.
-            let offset = stable.get(partition).map_or(first, |it| it.offset().max(first));
-            match self.consumer.seek(partition, offset) {
-                Ok(()) | Err(Error::NotAssigned { .. }) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
+impl Step<'_> {
     async fn transact(
-        &mut self,
+        self,
+        producer: &TransactionalProducer,
         records: &Records,
         transform: &mut impl AsyncFnMut(Record<'_>, &Transaction) -> Result<(), BoxError>,
     ) -> Result<usize, PipelineError> {
-        let transaction = self.producer.begin().await?;
+        let transaction = producer.begin().await?;
         let (start, mut count) = (Instant::now(), 0);
-        let (mut offsets, mut left_out) = (BTreeMap::new(), BTreeMap::new());
+        let mut offsets = Offsets::new();
         for run in records.partitions() {
             let (partition, mut last) = (run.topic_partition(), None);
             for record in run.iter() {
                 if count > 0 && start.elapsed() > self.sizing.cutoff() {
-                    left_out.entry(partition.clone()).or_insert(record.offset());
                     break;
                 }
                 let (offset, epoch) = (record.offset(), record.leader_epoch());
@@ -262,11 +252,11 @@ impl Pipeline {
                     transaction.check()?;
                     return Err(PipelineError::transform(partition, offset, cause));
                 }
-                (count, last) = (count + 1, Some(epoch));
+                (count, last) = (count + 1, Some((offset, epoch)));
             }
-            if let Some(epoch) = last {
-                let next = left_out.get(partition).copied().unwrap_or(run.next_offset());
-                offsets.insert(partition, CommitOffset::new(next).with_leader_epoch(epoch));
+            if let Some((offset, epoch)) = last {
+                let next = CommitOffset::new(offset + 1).with_leader_epoch(epoch);
+                offsets.insert(partition.clone(), next);
             }
         }
         self.sizing.observe(count, start.elapsed());
@@ -279,9 +269,10 @@ impl Pipeline {
             transaction.abort().await?;
             return Ok(0);
         };
-        transaction.send_offsets(offsets.iter().map(|(name, offset)| (*name, offset)), &member)?;
+        self.input.retain_current(&mut offsets, self.consumer.shared());
+        transaction.send_offsets(&offsets, &member)?;
+        self.input.committing(offsets, transaction.commit_witness());
         transaction.commit().await?;
-        self.unfinished = left_out;
         Ok(count)
     }
 }

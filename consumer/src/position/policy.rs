@@ -72,6 +72,11 @@ impl ResetPolicy {
         self.chosen.insert(name.clone(), (of, offset));
     }
 
+    /// A partition goes without a commit, and everything below `offset` is done.
+    pub(crate) fn advance_start(&mut self, name: &TopicPartition, of: TopicIdentity, offset: i64) {
+        self.chosen.get_mut(name).into_iter().for_each(|chosen| *chosen = (of, offset));
+    }
+
     /// The group is known to have a commit for the partition.
     pub(crate) fn forget_start(&mut self, name: &TopicPartition) {
         self.chosen.remove(name);

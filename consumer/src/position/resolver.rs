@@ -195,9 +195,9 @@ impl Resolver<'_> {
                 match start {
                     Some(Start::Uncommitted(_)) if self.policy.is_repeatable() => false,
                     Some(Start::Uncommitted(_)) => {
-                        if let Some(topic) =
-                            entry.topic().filter(|_| self.settings.enable_auto_commit)
-                        {
+                        let must_hold = self.settings.enable_auto_commit
+                            || self.settings.auto_offset_reset.is_none();
+                        if let Some(topic) = entry.topic().filter(|_| must_hold) {
                             self.policy.remember_start(&question.name, topic, offset);
                         }
                         true

@@ -170,7 +170,7 @@ where
     ///   finish. One that fails then is released.
     ///
     /// Not cancel-safe: cancelling it cancels the handlers and drops the consumer.
-    pub async fn run_shared(
+    pub async fn run_share_group(
         self,
         consumer: ShareConsumer,
         shutdown: impl Future,

@@ -4,7 +4,7 @@
 //! acquired only when the scheduler has room, and that a shutdown starts what is acquired already,
 //! since giving a record back spends one of its deliveries.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
 use futures_core::future::BoxFuture;
 use tokio::{
@@ -25,9 +25,6 @@ use crate::{
     OwnedRecord, ShareConsumer, ShareRecords,
     error::{BoxError, Error, Failure},
 };
-
-/// How long the loop sleeps when the scheduler has no deadline.
-const IDLE: Duration = Duration::from_secs(3600);
 
 type StartWorker = Box<dyn Fn(Slot) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
@@ -65,6 +62,7 @@ where
         spawned: 0,
         concurrency,
         on_error,
+        next_stall_check: Instant::now(),
     };
     engine.run(shutdown).await
 }
@@ -88,6 +86,7 @@ struct Engine {
     spawned: usize,
     concurrency: usize,
     on_error: OnError,
+    next_stall_check: Instant,
 }
 
 impl Engine {
@@ -145,7 +144,8 @@ impl Engine {
                 let (dispatcher, slots) = (&self.dispatcher, self.concurrency);
                 self.consumer.offer(|quick| dispatcher.with(|it, now| it.room(slots, quick, now)));
             }
-            let alarm = self.dispatcher.tick(Instant::now() + IDLE);
+            self.report_stuck_work()?;
+            let alarm = self.dispatcher.tick(self.next_stall_check);
             tokio::select! {
                 biased;
                 Some(exit) = self.tasks.join_next() => exit.map_err(panicked).flatten()?,
@@ -160,6 +160,20 @@ impl Engine {
                 () = sleep_until(alarm) => {}
             }
         }
+    }
+
+    /// Tells of handlers that run on after their locks were given up, which nothing else would.
+    fn report_stuck_work(&mut self) -> Result<(), Error> {
+        let (settings, now) = (self.consumer.settings(), Instant::now());
+        if now < self.next_stall_check {
+            return Ok(());
+        }
+        self.next_stall_check = now + settings.fault_report_interval;
+        let patience = settings.lock_renewal_max.saturating_add(settings.fault_report_interval);
+        for (partition, offset, age) in self.dispatcher.with(|it, now| it.stuck(patience, now)) {
+            self.on_error.decide(Failure::Retriable(Error::Stalled { partition, offset, age }))?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, records: ShareRecords) {

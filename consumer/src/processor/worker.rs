@@ -53,9 +53,16 @@ where
     pub(super) async fn run(self) -> Result<(), Error> {
         let (mut done, mut last_yield) = (None, Instant::now());
         while let Some((job, started)) = self.dispatcher.next(self.slot, done).await {
-            done = match job.set_aside_for() {
-                None => self.attempt(job).await?,
-                Some(_) => self.set_aside(job).await?,
+            // Failures are handled in boxes of their own, which keeps the way of a success short.
+            done = if job.set_aside_for().is_some() {
+                Box::pin(self.set_aside(job)).await?
+            } else {
+                let Callbacks { handler, retry_if, .. } = &*self.callbacks;
+                let call = || handler(job.work.input(), job.work.attempt(job.attempts()));
+                match self.guard(call, retry_if).await {
+                    Ok(()) => Some(job.finish()),
+                    Err((kind, cause)) => Box::pin(self.failed(job, kind, cause)).await?,
+                }
             };
             if started - last_yield >= YIELD_INTERVAL {
                 yield_now().await;
@@ -65,12 +72,7 @@ where
         Ok(())
     }
 
-    async fn attempt(&self, job: Job<Q::Work>) -> Step<Q::Work> {
-        let Callbacks { handler, retry_if, .. } = &*self.callbacks;
-        let call = || handler(job.work.input(), job.work.attempt(job.attempts()));
-        let Err((kind, cause)) = self.guard(call, retry_if).await else {
-            return Ok(Some(job.finish()));
-        };
+    async fn failed(&self, job: Job<Q::Work>, kind: FailureKind, cause: Cause) -> Step<Q::Work> {
         let (lease, offset) = job.work.heads().next().expect("work is never empty");
         let (partition, attempts) = (lease.partition().clone(), job.attempts());
         let error = Error::Handler { partition, offset, attempts, cause, hook: None };

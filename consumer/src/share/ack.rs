@@ -1,8 +1,12 @@
 //! How workers say what has become of a share group's record.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
-use futures_core::future::BoxFuture;
 use ottla_protocol::TopicPartition;
 
 use super::acquisition::{AckType, Acquisition};
@@ -58,7 +62,7 @@ impl ShareAck {
     fn send(mut self, ack_type: AckType) -> Confirmation {
         let (acquisition, slot) = (self.acquisition.take().expect(UNSPENT), self.slot);
         acquisition.ack(slot..slot + 1, ack_type);
-        Confirmation { acquisition, slot }
+        Confirmation { acquisition, slot, answer: None }
     }
 
     /// How often the group has been given the record, counting this time.
@@ -69,7 +73,7 @@ impl ShareAck {
 
     /// Whether the record's lock is known to be gone. Any ack then fails, and another member may
     /// have the record already.
-    pub fn is_revoked(&self) -> bool {
+    pub fn is_lost(&self) -> bool {
         self.acquisition().loss().is_some()
     }
 
@@ -99,7 +103,7 @@ impl fmt::Debug for ShareAck {
             .field("partition", self.topic_partition())
             .field("offset", &self.offset())
             .field("delivery_count", &self.delivery_count())
-            .field("revoked", &self.is_revoked())
+            .field("lost", &self.is_lost())
             .finish()
     }
 }
@@ -107,18 +111,27 @@ impl fmt::Debug for ShareAck {
 /// The broker's answer to one [`ShareAck`]. Await it, or drop it: the ack is sent either way.
 ///
 /// It gives [`Error::AckFailed`] if the ack did not take effect, or may not have. An accept or a
-/// reject that fails also comes out of `poll`, `flush` or `close`. Awaiting it is cancel-safe.
+/// reject that fails also comes out of `poll`, `flush` or `close`. Awaiting it by reference is
+/// cancel-safe.
 pub struct Confirmation {
     acquisition: Arc<Acquisition>,
     slot: usize,
+    /// Made at the first poll, since most confirmations are dropped unread.
+    answer: Option<Pin<Box<dyn Future<Output = Answer> + Send + Sync>>>,
 }
 
-impl IntoFuture for Confirmation {
-    type Output = Result<(), Error>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
+type Answer = Result<(), Error>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.acquisition.confirmation(self.slot).await })
+impl Future for Confirmation {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { acquisition, slot, answer } = self.get_mut();
+        let answer = answer.get_or_insert_with(|| {
+            let (acquisition, slot) = (Arc::clone(acquisition), *slot);
+            Box::pin(async move { acquisition.confirmation(slot).await })
+        });
+        answer.as_mut().poll(cx)
     }
 }
 

@@ -9,7 +9,7 @@ use ottla_client::config::{
     row::ms,
 };
 
-use crate::{Error, SaslMechanism, SecurityProtocol, TlsVersion};
+use crate::Error;
 
 const MIB: usize = 1 << 20;
 
@@ -31,7 +31,6 @@ ottla_client::config! {
     /// assert!(refusal.to_string().contains("share.auto.offset.reset"));
     /// ```
     pub struct ShareConsumerConfig(Settings), errors Error;
-    choices (SecurityProtocol, SaslMechanism, TlsVersion);
 
     /// the share group to join. It must be given.
     "group.id" => group_id(impl Into<String>): Option<String> = None;

@@ -27,7 +27,7 @@ pub(super) struct Acquired {
     /// Every acquired offset, in rising order. Those that are in no run are acked already.
     pub(super) acquisitions: Vec<Arc<Acquisition>>,
     pub(super) runs: Vec<AcquiredRun>,
-    /// The offsets from this batch on are released.
+    /// The first batch that cannot be read. Its offsets are released.
     pub(super) bad_batch: Option<BatchError>,
 }
 
@@ -45,8 +45,8 @@ pub(super) fn decode(
     let mut cutter = Cutter {
         partition,
         sessions,
-        batch_bytes: batches.len(),
-        reader: LogReader::new(batches, start),
+        reader: LogReader::new(batches.clone(), start),
+        batches,
         block: None,
         index: 0,
         read_to: start,
@@ -65,7 +65,7 @@ pub(super) fn decode(
 struct Cutter<'a> {
     partition: &'a TopicPartition,
     sessions: &'a Arc<Notify>,
-    batch_bytes: usize,
+    batches: Bytes,
     reader: LogReader,
     /// The block that is being read, and the first of its records that is not yet passed.
     block: Option<Arc<Block>>,
@@ -81,10 +81,10 @@ impl Cutter<'_> {
         while next <= last {
             let Some((block, offset)) = self.first_record_from(next, decoder) else {
                 // Only an offset that a good batch has passed over is certain to have no record.
-                self.ack(next..=last.min(self.read_to - 1), AckType::Gap);
+                self.pass_over(next..=last.min(self.read_to - 1));
                 return self.ack(next.max(self.read_to)..=last, AckType::Release);
             };
-            self.ack(next..=last.min(offset - 1), AckType::Gap);
+            self.pass_over(next..=last.min(offset - 1));
             let records = block.records.range(self.index..usize::MAX);
             let count =
                 records.zip(offset..=last).take_while(|(it, at)| it.offset() == *at).count();
@@ -115,13 +115,25 @@ impl Cutter<'_> {
                     let partition = self.partition.clone();
                     self.block = Some(Arc::new(Block { partition, records }));
                 }
-                Err(error) => self.acquired.bad_batch = Some(error),
+                Err(error) => {
+                    // The records behind it must not lose a delivery for its sake.
+                    if let Some(resume) = error.resume_offset() {
+                        self.reader = LogReader::new(self.batches.clone(), resume);
+                    }
+                    self.acquired.bad_batch.get_or_insert(error);
+                }
             }
         }
     }
 
+    /// Acks offsets for which no record was found. Next to a bad batch they may have one.
+    fn pass_over(&mut self, offsets: RangeInclusive<i64>) {
+        let is_certain = self.acquired.bad_batch.is_none();
+        self.ack(offsets, if is_certain { AckType::Gap } else { AckType::Release });
+    }
+
     fn deliver(&mut self, run: Run, delivery_count: u16) {
-        let bytes = self.batch_bytes.max(run.block.records.pinned_bytes());
+        let bytes = self.batches.len().max(run.block.records.pinned_bytes());
         if run.range.len() > COPY_UP_TO || bytes < COPY_FROM_BYTES {
             return self.push(run, delivery_count);
         }
@@ -193,11 +205,11 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_batch_and_what_follows_it_are_released_and_never_taken_for_a_gap() {
+    fn a_bad_batch_alone_is_released_and_never_taken_for_a_gap() {
         let mut damaged = batch(2, 2, "b");
         *damaged.last_mut().unwrap() ^= 1;
         let acquired = cut(&[batch(0, 2, "a"), damaged, batch(4, 2, "c")], &[(0, 5)]);
-        assert_eq!(layout(&acquired), [(0..=1, None), (2..=5, Some(Release))]);
+        assert_eq!(layout(&acquired), [(0..=1, None), (2..=3, Some(Release)), (4..=5, None)]);
         assert_eq!(acquired.bad_batch.unwrap().offset(), 2);
     }
 

@@ -97,6 +97,9 @@ impl Member<'_> {
                     }
                 }
             });
+            if !shared.with(|state, _| state.membership.should_be_member()) {
+                return;
+            }
             tokio::select! {
                 biased;
                 () = shared.until(|it| (*it.membership.topics() != topics).then_some(())) => {}

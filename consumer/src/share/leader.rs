@@ -3,13 +3,14 @@
 //! A share session allows one request in flight, so a fetch that waits holds up every ack behind it.
 //! That is why fetches wait only briefly while the broker has records locked.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use ottla_client::{metadata::NodeId, wire};
 use ottla_protocol::messages::{ShareAcknowledgeRequest, ShareFetchRequest};
 use tokio::time::Instant;
 
 use super::{
+    PartitionId,
     config::Settings,
     locks::{Acks, Locks},
     session::Session,
@@ -58,6 +59,8 @@ pub(super) struct Leader {
     acks_since: Option<Instant>,
     /// When it last answered a fetch that asked for records.
     fetched_at: Option<Instant>,
+    /// For each partition, where its last bad batch ends, and how often that has come.
+    bad_batches: BTreeMap<PartitionId, (Option<i64>, u32)>,
 }
 
 impl Leader {
@@ -78,6 +81,13 @@ impl Leader {
 
     pub(super) fn fetched(&mut self, now: Instant) {
         self.fetched_at = Some(now);
+    }
+
+    /// Counts a fetch that brought the bad batch which ends at `end`, and gives the count.
+    pub(super) fn count_bad_batch(&mut self, id: PartitionId, end: Option<i64>) -> u32 {
+        let known = self.bad_batches.entry(id).or_default();
+        *known = (end, if known.0 == end { known.1.saturating_add(1) } else { 1 });
+        known.1
     }
 
     pub(super) fn has_fetched_since(&self, since: Instant) -> bool {
@@ -113,14 +123,16 @@ impl Leader {
         let has_acks = self.locks.with_acks().next().is_some();
         let renews = pending.renews_at.is_some_and(|at| now >= at);
         let acks_due = self.acks_since.map(|since| since + LINGER);
+        let skips_epoch = room.records > 0 && self.session.should_skip_epoch();
         let must_send = renews
+            || skips_epoch
             || has_acks
                 && (pending.is_awaited || is_closing || acks_due.is_some_and(|at| now >= at));
 
         let can_carry_acks =
             self.session.is_open() && self.locks.with_acks().all(|id| self.session.fetches(id));
         let mut next_turn = None;
-        if self.session.fetches_any() && !renews && (can_carry_acks || !has_acks) {
+        if self.session.fetches_any() && !renews && !skips_epoch && (can_carry_acks || !has_acks) {
             let mut wait = settings.fetch_max_wait;
             if pending.has_locks {
                 wait = wait.min(if pending.is_awaited { BRIEF_WAIT } else { WAIT_WITH_LOCKS });

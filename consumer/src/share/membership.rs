@@ -20,6 +20,8 @@ enum Polls {
     Absent,
     Waiting,
     Last(Instant),
+    /// Since when a processor has had no room, because it is paused or all its handlers are busy.
+    Full(Instant),
 }
 
 /// Where the assigned partitions are to be fetched.
@@ -69,10 +71,17 @@ impl Membership {
         self.polls = Polls::Last(now);
     }
 
-    /// Returns whether the application has just gone for `limit` without polling.
+    pub(super) fn ran_out_of_room(&mut self, now: Instant) {
+        if self.polls == Polls::Waiting {
+            self.polls = Polls::Full(now);
+        }
+    }
+
+    /// Leaves the partitions to others once the application has taken nothing for `limit`. Returns
+    /// whether that has just happened for lack of a poll, and not of room.
     pub(super) fn missed_poll(&mut self, limit: Duration, now: Instant) -> bool {
         let is_missed = matches!(self.polls, Polls::Last(at) if now - at >= limit);
-        if is_missed {
+        if matches!(self.polls, Polls::Last(at) | Polls::Full(at) if now - at >= limit) {
             self.polls = Polls::Absent;
         }
         is_missed

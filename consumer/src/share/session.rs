@@ -25,6 +25,8 @@ pub(super) struct Session {
     backing_off: BTreeMap<PartitionId, Instant>,
     /// What the broker has in the session. A response names only these.
     listed: BTreeMap<PartitionId, TopicPartition>,
+    /// Whether the last request only acked.
+    has_acked_alone: bool,
 }
 
 impl Session {
@@ -75,6 +77,15 @@ impl Session {
         self.listed.clear();
     }
 
+    /// Whether to spend an epoch before the next fetch, on a request that may have no acks.
+    ///
+    /// A broker fills a fetch from the partition that its epoch picks, counting round. Were every
+    /// other request an ack, half of the partitions would never come first, and could starve.
+    pub(super) fn should_skip_epoch(&self) -> bool {
+        let is_drawn = fastrand::Rng::with_seed(self.epoch as u64).u8(..4) == 0;
+        self.has_acked_alone && self.listed.len() > 1 && is_drawn
+    }
+
     fn next_epoch(&mut self) -> i32 {
         let next = self.epoch.checked_add(1).unwrap_or(1);
         std::mem::replace(&mut self.epoch, next)
@@ -83,6 +94,7 @@ impl Session {
     /// The session's part of a fetch. Listing a partition adds it, so `acks` must be only for
     /// partitions that it [`fetches`](Self::fetches).
     pub(super) fn fetch(&mut self, mut acks: Acks) -> ShareFetchRequest {
+        self.has_acked_alone = false;
         let forgotten: BTreeSet<_> =
             self.listed.keys().filter(|id| !self.fetches(id)).copied().collect();
         self.listed.retain(|id, _| !forgotten.contains(id));
@@ -114,6 +126,7 @@ impl Session {
 
     /// The session's part of a request that only acks.
     pub(super) fn acknowledge(&mut self, acks: Acks) -> ShareAcknowledgeRequest {
+        self.has_acked_alone = true;
         let partitions = acks.into_iter().map(|((topic, partition_index), batches)| {
             let partition = ShareAcknowledgePartition { partition_index, ..Default::default() };
             (topic, ShareAcknowledgePartition { acknowledgement_batches: batches, ..partition })

@@ -10,7 +10,7 @@ use ottla_client::{
     metadata::{Metadata, NodeId},
     reaction::Reaction,
 };
-use ottla_protocol::{ApiKey, ErrorCode, TopicPartition};
+use ottla_protocol::{ApiKey, ErrorCode, TopicPartition, records::BatchError};
 use tokio::time::Instant;
 
 use super::{
@@ -27,6 +27,10 @@ use crate::{
     error::{Cause, Error, Failure, Faults, Source},
     state::Wake,
 };
+
+/// How often a bad batch is followed by a long pause. Near its delivery limit a broker hands it out a
+/// record at a time, and a long pause after each would hold its partition up for hours.
+const SLOW_TRIES: u32 = 5;
 
 /// How far closing has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,6 +144,10 @@ impl State {
         (self.wake.control, self.wake.fetchers) = (true, true);
     }
 
+    fn brokers(&self) -> usize {
+        self.leaders.values().filter(|leader| leader.session.leads_any()).count()
+    }
+
     fn unacked(&self) -> usize {
         self.leaders.values().map(|leader| leader.locks.unacked()).sum()
     }
@@ -147,8 +155,10 @@ impl State {
     /// Takes in the acks that workers have given.
     pub(super) fn collect(&mut self, now: Instant) {
         let before = self.unacked();
+        // Each idle broker holds one record of the pace, which counts as using it.
+        let in_use = before + self.brokers().saturating_sub(1);
         for leader in self.leaders.values_mut() {
-            leader.locks.collect(&mut self.demand, before, &mut self.faults, now);
+            leader.locks.collect(&mut self.demand, in_use, &mut self.faults, now);
         }
         if self.unacked() < before {
             self.wake.fetchers = true;
@@ -158,7 +168,10 @@ impl State {
 
     /// The application is there, and can start this many records.
     pub(super) fn want(&mut self, records: usize, now: Instant) {
-        self.wake.control |= self.membership.poll_began();
+        match records {
+            0 => self.membership.ran_out_of_room(now),
+            _ => self.wake.control |= self.membership.poll_began(),
+        }
         self.wake.fetchers |= self.demand.want(records, now);
     }
 
@@ -206,7 +219,7 @@ impl State {
         let allowed = self.settings.max_unacked_records.saturating_sub(self.unacked());
         let room = Room {
             records: wanted.saturating_sub(self.buffer.len()).min(allowed),
-            brokers: self.leaders.values().filter(|it| it.session.leads_any()).count(),
+            brokers: self.brokers(),
         };
         let context = Context {
             settings: &self.settings,
@@ -270,9 +283,12 @@ impl State {
             if !ack_code.is_ok() || !fetch_code.is_ok() {
                 self.metadata.request_refresh();
             }
+            let bad_batch = acquired.bad_batch.as_ref();
+            let bad_batch =
+                bad_batch.map(|it| (it, leader.count_bad_batch(id, it.resume_offset())));
             if let Some(name) = leader.session.name(&id).cloned()
                 && let Some((failure, pause)) =
-                    fetch_failure(&name, fetch_code, &acquired, &self.settings)
+                    fetch_failure(&name, fetch_code, bad_batch, &self.settings)
             {
                 leader.session.back_off(id, now + pause);
                 failures.insert(name, failure);
@@ -309,15 +325,20 @@ impl State {
 fn fetch_failure(
     name: &TopicPartition,
     code: ErrorCode,
-    acquired: &Acquired,
+    bad_batch: Option<(&BatchError, u32)>,
     settings: &Settings,
 ) -> Option<(Failure, Duration)> {
-    if let Some(bad) = &acquired.bad_batch {
+    if let Some((bad, tries)) = bad_batch {
         let (partition, offset, kind) = (name.clone(), bad.offset(), bad.kind());
         let cause = Cause::new(bad.clone());
         let error = Error::BadBatch { partition, offset, resume_offset: None, kind, cause };
         // Each try spends a delivery of the batch, so there must be time to act between them.
-        return Some((Failure::Persistent(error), settings.fault_report_interval));
+        let pause = if tries <= SLOW_TRIES {
+            settings.fault_report_interval
+        } else {
+            settings.retry_backoff
+        };
+        return Some((Failure::Persistent(error), pause));
     }
     (!code.is_ok()).then(|| {
         match Failure::new(Reaction::to(ApiKey::ShareFetch, code), Error::partition(name, code)) {

@@ -348,9 +348,17 @@ impl State {
         if !self.subscription.needs_group() {
             self.note_uncommitted(names, Uncommitted::Lost, now);
         }
-        let is_committed =
-            |name: &&_| self.table.get(name).is_some_and(|it| it.stored().offset().is_some());
-        names.iter().filter(is_committed).for_each(|name| self.policy.forget_start(name));
+        for (name, partition) in names.iter().filter_map(|it| Some((it, self.table.get(it)?))) {
+            if partition.stored().offset().is_some() {
+                self.policy.forget_start(name);
+            } else if !self.settings.enable_auto_commit
+                && let Some((topic, done)) =
+                    partition.topic().zip(self.table.commit_point(partition))
+            {
+                // A consumer that never commits must not read everything again after a rebalance.
+                self.policy.advance_start(name, topic, done);
+            }
+        }
         self.commits.void(names, &mut self.faults);
         self.table.remove(names, &mut self.faults);
         let Self { subscription, metadata, table, policy, .. } = self;

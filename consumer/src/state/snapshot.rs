@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 use super::State;
 use crate::{
-    BrokerState, BrokerStats, Fault, GroupMetadata, GroupState, Health, Problem, Stats,
+    BrokerState, BrokerStats, Fault, GroupMetadata, GroupProtocol, GroupState, Health, Problem,
+    Stats,
     error::{Error, Failure, Source},
 };
 
@@ -89,17 +90,32 @@ impl State {
         let problems = [
             not_polled.map(Problem::NotPolled),
             no_progress.map(Problem::NoProgress),
-            (!is_assigned).then_some(Problem::NotAssigned),
+            (!is_assigned).then_some(Problem::NoAssignment),
         ];
         Health::new(
             problems.into_iter().flatten().chain(faults.into_iter().map(Problem::Fault)).collect(),
         )
     }
 
-    /// Whether the assignment is complete, and each partition of it has been read to its end.
-    pub(crate) fn has_read_to_end(&mut self) -> bool {
-        self.delivery.all_have_ended(&self.table)
-            && (self.subscription.is_manual() || self.group_state() == GroupState::Stable)
+    /// Whether the assignment is complete, and each partition of it has been read to its end. If
+    /// not, when to ask again even though nothing has changed.
+    pub(crate) fn check_read_to_end(&mut self, now: Instant) -> Result<(), Option<Instant>> {
+        if !self.delivery.all_have_ended(&self.table) {
+            return Err(None);
+        }
+        if self.subscription.is_manual() {
+            return Ok(());
+        }
+        let has_unnamed_topics = self.settings.group_protocol == GroupProtocol::Consumer
+            && self.member.has_hidden_topics();
+        if self.group_state() != GroupState::Stable || has_unnamed_topics {
+            return Err(None);
+        }
+        // A newcomer is given nothing at first if its partitions are still held by others, and one
+        // that has died holds them for a whole session.
+        let settled = self.member.last_rebalance_ended().filter(|_| self.table.is_empty());
+        let certain = settled.map(|at| at + self.settings.session_timeout);
+        certain.filter(|at| now < *at).map_or(Ok(()), |at| Err(Some(at)))
     }
 
     fn group_state(&self) -> GroupState {

@@ -2,7 +2,7 @@
 
 use ottla_consumer::{AckFailure, ErrorCode};
 use ottla_testkit::{
-    DeliveryState::*,
+    ShareDeliveryState::*,
     protocol::{
         ApiKey,
         messages::{ShareAcknowledgeRequest, ShareGroupHeartbeatRequest},
@@ -83,10 +83,10 @@ async fn a_lock_is_renewed_until_the_limit_and_a_later_ack_is_reported() {
     let [timely, late] = take(&mut consumer).await;
     sleep(299 * SECOND).await;
     timely.accept().await.unwrap();
-    assert!(!late.is_revoked());
+    assert!(!late.is_lost());
 
     sleep(2 * LOCK).await;
-    assert!(late.is_revoked());
+    assert!(late.is_lost());
     let error = next_error(&mut consumer).await;
     assert!(matches!(error, Error::LockNotRenewed { offset: 1, .. }), "{error}");
     assert!(error.to_string().contains("lock.renewal.max.ms"), "{error}");
@@ -167,7 +167,7 @@ async fn closing_releases_what_is_not_acked_in_time() {
     let [ack] = take(&mut consumer).await;
     consumer.close().await.unwrap();
     assert_eq!(fates(&cluster), [(0, SessionClosed)]);
-    assert!(ack.is_revoked() && ack.accept().await.is_err());
+    assert!(ack.is_lost() && ack.accept().await.is_err());
 }
 
 async fn closing_reports_an_accept_that_comes_while_it_leaves_the_group() {

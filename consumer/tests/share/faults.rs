@@ -2,7 +2,7 @@
 
 use ottla_consumer::{AckFailure, Consumer, ConsumerConfig, ErrorCode, OffsetReset};
 use ottla_testkit::{
-    DeliveryState::*,
+    ShareDeliveryState::*,
     protocol::{ApiKey, messages::*},
 };
 use tokio::time::{Instant, sleep};

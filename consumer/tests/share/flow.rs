@@ -1,6 +1,6 @@
 //! How much is acquired, and when.
 
-use ottla_testkit::{DeliveryState::*, protocol::messages::ShareFetchRequest};
+use ottla_testkit::{ShareDeliveryState::*, protocol::messages::ShareFetchRequest};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -12,6 +12,8 @@ tests! {
     cancelled_polls_lose_no_record,
     unacked_records_are_bounded,
     idle_brokers_do_not_slow_a_busy_one,
+    idle_brokers_do_not_keep_the_pace_down_after_a_trickle,
+    awaiting_each_ack_starves_no_partition,
     a_new_subscription_stops_delivery_and_keeps_earlier_acks,
 }
 
@@ -84,7 +86,7 @@ async fn unacked_records_are_bounded() {
     let mut consumer = member(config(&cluster, "a").max_unacked_records(5)).await;
     let [first, _rest @ ..] = take::<5>(&mut consumer).await;
     idle(&mut consumer, 5 * SECOND).await;
-    let (records, _) = tokio::join!(consumer.poll_at_most(50), async { first.accept() });
+    let (records, _) = tokio::join!(consumer.poll_at_most(50), async { drop(first.accept()) });
     assert_eq!(records.unwrap().len(), 1);
 }
 
@@ -100,6 +102,39 @@ async fn idle_brokers_do_not_slow_a_busy_one() {
         }
         assert!(start.elapsed() < SECOND, "{records} at a time took {:?}", start.elapsed());
     }
+}
+
+async fn idle_brokers_do_not_keep_the_pace_down_after_a_trickle() {
+    let cluster = queue(3, 0);
+    cluster.link("a").set_round_trip(SECOND / 50);
+    let mut consumer = member(config(&cluster, "a")).await;
+    let mut work = async |records: usize| {
+        cluster.partition(TOPIC, 1).append(vec!["job"; records]);
+        let (start, mut seen) = (Instant::now(), 0);
+        while seen < records {
+            seen += consumer.poll().await.unwrap().map(|(_, ack)| drop(ack.accept())).count();
+        }
+        start.elapsed()
+    };
+    for _ in 0..20 {
+        work(2).await;
+    }
+    let took = work(2000).await;
+    assert!(took < 2 * SECOND, "{took:?}");
+}
+
+async fn awaiting_each_ack_starves_no_partition() {
+    let cluster = from_the_start(Cluster::new());
+    cluster.create_topic(TOPIC, 4);
+    append(&cluster, 200);
+    let mut consumer = member(config(&cluster, "a")).await;
+    let mut by_partition = [0; 4];
+    for _ in 0..200 {
+        let [ack] = take(&mut consumer).await;
+        by_partition[ack.topic_partition().partition() as usize] += 1;
+        ack.accept().await.unwrap();
+    }
+    assert!(by_partition.iter().all(|count| *count >= 25), "{by_partition:?}");
 }
 
 async fn a_new_subscription_stops_delivery_and_keeps_earlier_acks() {

@@ -8,7 +8,7 @@ mod processor;
 use std::time::Duration;
 
 use ottla_consumer::{Error, ShareAck, ShareConsumer, ShareConsumerConfig};
-use ottla_testkit::{Cluster, DeliveryState};
+use ottla_testkit::{Cluster, ShareDeliveryState};
 use tokio::time::timeout;
 
 const GROUP: &str = "workers";
@@ -86,13 +86,13 @@ async fn idle(consumer: &mut ShareConsumer, time: Duration) {
 }
 
 /// The offset and the fate of every delivery so far, partition by partition.
-fn fates(cluster: &Cluster) -> Vec<(i64, DeliveryState)> {
+fn fates(cluster: &Cluster) -> Vec<(i64, ShareDeliveryState)> {
     let group = cluster.share_group(GROUP);
     let partitions = 0..cluster.partitions(TOPIC).len() as i32;
     let deliveries = partitions.flat_map(|partition| group.deliveries(TOPIC, partition));
     deliveries.map(|delivery| (delivery.offset, delivery.state)).collect()
 }
 
-fn count(cluster: &Cluster, state: DeliveryState) -> usize {
+fn count(cluster: &Cluster, state: ShareDeliveryState) -> usize {
     fates(cluster).iter().filter(|(_, fate)| *fate == state).count()
 }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use ottla_consumer::{Attempt, BoxError, Order, OwnedRecord, Processor};
-use ottla_testkit::DeliveryState::*;
+use ottla_testkit::ShareDeliveryState::*;
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -19,6 +19,7 @@ tests! {
     a_record_that_the_hook_has_taken_is_rejected,
     a_braked_processor_acquires_nothing_and_an_outage_costs_no_delivery,
     a_paused_processor_acquires_nothing,
+    a_processor_whose_handlers_hang_says_so_and_leaves_its_partitions_to_others,
     a_rate_limit_leaves_records_with_the_broker,
     a_handler_hears_when_its_lock_is_gone,
     a_handler_that_outlasts_the_drain_is_cancelled_and_its_record_released,
@@ -46,7 +47,7 @@ async fn jobs_of_three_times_the_lock_duration_run_once_and_none_waits_for_a_slo
         }
     };
     let processor = Processor::with_state(3 * LOCK, take_time).concurrency(4);
-    processor.run_shared(consumer, done).await.unwrap();
+    processor.run_share_group(consumer, done).await.unwrap();
     assert_eq!(fates(&cluster).len(), 12);
     assert!(start.elapsed() < 9 * LOCK + 5 * SECOND, "{:?}", start.elapsed());
 }
@@ -59,7 +60,7 @@ async fn twenty_restarts_of_slow_workers_waste_no_delivery() {
         // Some of these stop it while a fetch is in flight.
         let uptime = sleep(10 * SECOND + Duration::from_millis(17 * restart));
         let processor = Processor::with_state(10 * SECOND, take_time).concurrency(2);
-        processor.run_shared(consumer, uptime).await.unwrap();
+        processor.run_share_group(consumer, uptime).await.unwrap();
     }
     assert!(count(&cluster, Accepted) > 40);
     assert_eq!(count(&cluster, Accepted), fates(&cluster).len());
@@ -70,7 +71,7 @@ async fn a_shutdown_finishes_what_quick_handlers_had_acquired_ahead() {
     cluster.link("a").set_round_trip(SECOND / 50);
     let consumer = member(config(&cluster, "a")).await;
     let processor = Processor::with_state(SECOND / 500, take_time).concurrency(4);
-    processor.run_shared(consumer, sleep(4 * SECOND)).await.unwrap();
+    processor.run_share_group(consumer, sleep(4 * SECOND)).await.unwrap();
     // With one round trip for each record, four slots would finish 800.
     assert!((3000..15_000).contains(&count(&cluster, Accepted)), "{}", count(&cluster, Accepted));
     assert_eq!(count(&cluster, Accepted), fates(&cluster).len());
@@ -83,7 +84,8 @@ async fn a_record_out_of_retries_is_released_and_stops_the_processor() {
         Err("no".into())
     });
     let consumer = member(config(&cluster, "a")).await;
-    let outcome = processor.retries(9).run_shared(consumer, std::future::pending::<()>()).await;
+    let outcome =
+        processor.retries(9).run_share_group(consumer, std::future::pending::<()>()).await;
     assert!(matches!(outcome, Err(Error::Handler { offset: 0, attempts: 10, .. })), "{outcome:?}");
     assert_eq!(fates(&cluster), [(0, Released)]);
 }
@@ -101,7 +103,7 @@ async fn a_record_that_the_hook_has_taken_is_rejected() {
         store.lock().unwrap().push(record.offset());
         async { Ok(()) }
     })
-    .run_shared(member(config(&cluster, "a")).await, sleep(2 * LOCK))
+    .run_share_group(member(config(&cluster, "a")).await, sleep(2 * LOCK))
     .await
     .unwrap();
     assert_eq!(*dead.lock().unwrap(), [1]);
@@ -126,7 +128,7 @@ async fn a_braked_processor_acquires_nothing_and_an_outage_costs_no_delivery() {
         is_down.store(false, Ordering::Relaxed);
         accepted(&cluster, 300).await;
     };
-    processor.run_shared(member(config(&cluster, "a")).await, outage).await.unwrap();
+    processor.run_share_group(member(config(&cluster, "a")).await, outage).await.unwrap();
     assert_eq!(fates(&cluster).len(), 300);
 }
 
@@ -144,7 +146,7 @@ async fn a_paused_processor_acquires_nothing() {
         handle.resume();
         accepted(&cluster, 300).await;
     };
-    processor.run_shared(member(config(&cluster, "a")).await, steer).await.unwrap();
+    processor.run_share_group(member(config(&cluster, "a")).await, steer).await.unwrap();
 }
 
 async fn a_rate_limit_leaves_records_with_the_broker() {
@@ -156,7 +158,7 @@ async fn a_rate_limit_leaves_records_with_the_broker() {
             assert!(count(&cluster, Acquired) <= 1);
         }
     };
-    processor.run_shared(member(config(&cluster, "a")).await, watch).await.unwrap();
+    processor.run_share_group(member(config(&cluster, "a")).await, watch).await.unwrap();
     assert!((18..=21).contains(&count(&cluster, Accepted)), "{:?}", fates(&cluster));
 }
 
@@ -175,7 +177,7 @@ async fn a_handler_hears_when_its_lock_is_gone() {
         accepted(&cluster, 1).await;
     };
     let consumer = member(config(&cluster, "a")).await;
-    processor.concurrency(1).retries(0).run_shared(consumer, cut).await.unwrap();
+    processor.concurrency(1).retries(0).run_share_group(consumer, cut).await.unwrap();
     assert_eq!(fates(&cluster), [(0, SessionClosed), (0, Accepted)]);
 }
 
@@ -183,7 +185,7 @@ async fn a_handler_that_outlasts_the_drain_is_cancelled_and_its_record_released(
     let cluster = queue(1, 1);
     let (consumer, start) = (member(config(&cluster, "a")).await, Instant::now());
     let processor = Processor::with_state(100 * SECOND, take_time);
-    let outcome = processor.run_shared(consumer, sleep(5 * SECOND)).await;
+    let outcome = processor.run_share_group(consumer, sleep(5 * SECOND)).await;
     assert!(matches!(outcome, Err(Error::Cancelled { .. })), "{outcome:?}");
     assert_eq!((start.elapsed().as_secs(), fates(&cluster)), (35, vec![(0, Released)]));
 }
@@ -191,7 +193,29 @@ async fn a_handler_that_outlasts_the_drain_is_cancelled_and_its_record_released(
 async fn an_order_is_refused_with_the_reason() {
     let cluster = queue(1, 1);
     let processor = Processor::with_state(SECOND, take_time).order(Order::ByKey);
-    let outcome = processor.run_shared(member(config(&cluster, "a")).await, sleep(LOCK)).await;
+    let outcome = processor.run_share_group(member(config(&cluster, "a")).await, sleep(LOCK)).await;
     assert!(outcome.unwrap_err().to_string().contains("cannot keep `Order::ByKey`"));
     assert_eq!(fates(&cluster), []);
+}
+
+async fn a_processor_whose_handlers_hang_says_so_and_leaves_its_partitions_to_others() {
+    let (cluster, stalls) = (queue(1, 5), Arc::new(Mutex::new(Vec::new())));
+    let heard = Arc::clone(&stalls);
+    let processor = Processor::new(|job, attempt| take_time(500 * SECOND, job, attempt))
+        .concurrency(1)
+        .on_error(move |error| {
+            if let Error::Stalled { offset, .. } = error {
+                heard.lock().unwrap().push(offset);
+            }
+            Ok(())
+        });
+    let members = || cluster.group(GROUP).members().len();
+    let story = async {
+        sleep(450 * SECOND).await;
+        assert_eq!((members(), stalls.lock().unwrap().first()), (0, Some(&0)));
+        sleep(60 * SECOND).await;
+        assert_eq!(members(), 1);
+    };
+    let stopped = processor.run_share_group(member(config(&cluster, "a")).await, story).await;
+    assert!(matches!(stopped, Err(Error::Cancelled { .. })), "{stopped:?}");
 }

@@ -1,4 +1,4 @@
-use ottla_testkit::DeliveryState::{Accepted, Rejected};
+use ottla_testkit::ShareDeliveryState::{Accepted, Rejected};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use ottla_protocol::{
     ApiKey,
     messages::{EndTxnRequest, ProduceRequest},
 };
-use ottla_testkit::{Batch, Cluster, Compression, DeliveryState, Release};
+use ottla_testkit::{Batch, Cluster, Compression, Release, ShareDeliveryState};
 
 const CODECS: [Compression; 4] =
     [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
@@ -171,7 +171,8 @@ async fn java_works_in_a_share_group() -> Result<()> {
         done.with_context(|| java.last_words())?;
     }
     let states: Vec<_> = group.deliveries("t", 0).iter().map(|delivery| delivery.state).collect();
-    let transaction = [DeliveryState::Accepted, DeliveryState::Accepted, DeliveryState::Gap];
+    let transaction =
+        [ShareDeliveryState::Accepted, ShareDeliveryState::Accepted, ShareDeliveryState::Gap];
     assert_eq!(states, transaction.repeat(2));
     Ok(())
 }

@@ -79,7 +79,7 @@ ottla_client::config! {
     /// how long `send` waits for room, and `begin` for the last transaction to end. Default 60 s.
     "max.block.ms" => max_block(Duration): Patience<false> = Patience(ms(60_000));
     /// how long a record is tried for, or zero for as long as possible. Default 2 min, or
-    /// `transaction.timeout.ms` if that is shorter.
+    /// two thirds of `transaction.timeout.ms` if that is shorter.
     "delivery.timeout.ms" | "message.timeout.ms" =>
         delivery_timeout(Duration): Patience<true> = Patience(ms(120_000));
     /// how long a record waits for a topic or partition that does not exist. Default 5 s.
@@ -171,7 +171,8 @@ impl Role for Settings {
         self.settle_guarantees(given)?;
         self.settle_compression()?;
         if self.linger.0 >= self.delivery_timeout.0 {
-            let problem = "must be below `delivery.timeout.ms` and `transaction.timeout.ms`";
+            let problem =
+                "must be below `delivery.timeout.ms`, and two thirds of `transaction.timeout.ms`";
             given.refuse(&["linger.ms"], problem)?;
             self.linger.0 = Duration::ZERO;
         }
@@ -188,7 +189,13 @@ impl Settings {
             if self.acks != Acks::All {
                 given.refuse(&["acks"], "must be `all` with a `transactional.id`")?;
             }
-            self.delivery_timeout.0 = self.delivery_timeout.0.min(self.transaction_timeout);
+            // A record must fail, and its last request end, in time for the producer's own abort.
+            // Under version 1, the coordinator's abort would fence it.
+            let limit = self.transaction_timeout;
+            self.delivery_timeout.0 = self.delivery_timeout.0.min(limit * 2 / 3);
+            if !given.has("request.timeout.ms") {
+                self.request_timeout = self.request_timeout.min((limit / 4).max(ms(2500)));
+            }
         }
         if self.acks != Acks::All && std::mem::take(&mut self.enable_idempotence) {
             given.refuse(&["enable.idempotence"], "needs `acks` to be `all`")?;

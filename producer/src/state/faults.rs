@@ -45,8 +45,8 @@ impl Faults {
         |node| self.active.contains_key(&Source::Broker(node))
     }
 
-    pub(super) fn errors(&self) -> impl Iterator<Item = &Error> {
-        self.active.values().map(Failure::error)
+    pub(super) fn all(&self) -> impl Iterator<Item = &Failure<Error>> {
+        self.active.values()
     }
 
     /// A fault that will not heal unless somebody acts.

@@ -41,7 +41,7 @@ pub(crate) use self::{
     report::Warning,
     topics::{Declined, Offer, Question},
     transacting::Errand,
-    transactions::{Decision, Features, Offsets, Protocol, Refusal, Serial, Step},
+    transactions::{Decision, Features, Offsets, Protocol, Refusal, Step, Ticket},
     wake::Wake,
 };
 use self::{
@@ -337,7 +337,9 @@ impl State {
         for slot in 0..self.batches.partitions().len() {
             let partition = &self.batches.partitions()[slot];
             if partition.oldest_deadline().is_some_and(|deadline| deadline <= now) {
-                let cause = self.fault_of(partition).or_else(|| self.faults.errors().next());
+                let cause = self
+                    .fault_of(partition)
+                    .or_else(|| self.faults.all().map(Failure::error).next());
                 let error = Error::expired(partition.name.topic(), limit, cause.cloned());
                 self.batches.expire(slot, now, &error, now);
             }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use ottla_client::Failure;
 use tokio::time::Instant;
 
 use super::{Source, State, faults::Pace, partition::Partition};
-use crate::{Error, Health, Stats};
+use crate::{Error, Fault, Health, Stats};
 
 /// Failures are traced in sums, at most this often.
 const FAILURE_WARNINGS: Duration = Duration::from_secs(5);
@@ -40,15 +41,19 @@ impl State {
         }
     }
 
-    fn active_faults(&self) -> impl Iterator<Item = &Error> {
+    fn active_faults(&self) -> impl Iterator<Item = Fault> {
+        let shared = self.faults.all().chain(self.topics.faults()).map(|failure| Fault {
+            error: failure.error().clone(),
+            is_retriable: matches!(failure, Failure::Retriable(_)),
+        });
         let busy = self.batches.partitions().iter().filter(|it| !it.is_idle());
         let own = busy.filter_map(|it| it.leader().err().or(it.queue.last_error()));
-        self.faults.errors().chain(self.topics.faults()).chain(own)
+        shared.chain(own.map(|error| Fault { error: error.clone(), is_retriable: true }))
     }
 
     /// The most basic fault that stands, to explain a timeout.
     pub(crate) fn root_cause(&self) -> Option<Error> {
-        self.active_faults().next().cloned()
+        self.active_faults().next().map(|fault| fault.error)
     }
 
     fn longest_wait(&self, now: Instant) -> Option<Duration> {
@@ -103,7 +108,7 @@ impl State {
             bytes_sent,
             bytes_received,
             faults: self.faults.raised(),
-            active_faults: self.active_faults().take(FAULTS_SHOWN).cloned().collect(),
+            active_faults: self.active_faults().take(FAULTS_SHOWN).collect(),
         }
     }
 }

@@ -299,9 +299,9 @@ impl Topics {
     }
 
     /// What keeps records from a topic's partitions.
-    pub(super) fn faults(&self) -> impl Iterator<Item = &Error> {
+    pub(super) fn faults(&self) -> impl Iterator<Item = &Failure<Error>> {
         let waited_for = self.topics.values().filter(|topic| !topic.unplaced().is_empty());
-        waited_for.filter_map(|topic| Some(topic.failure.as_ref()?.error()))
+        waited_for.filter_map(|topic| topic.failure.as_ref())
     }
 }
 

@@ -4,7 +4,7 @@ use ottla_client::Failure;
 use tokio::time::Instant;
 
 use super::{
-    Decision, Features, Life, Offsets, ProducerId, Protocol, Refusal, Serial, Source, State, Step,
+    Decision, Features, Life, Offsets, ProducerId, Protocol, Refusal, Source, State, Step, Ticket,
     Transactions,
 };
 use crate::Error;
@@ -22,7 +22,7 @@ impl State {
     }
 
     /// `None` until the last transaction has ended.
-    pub(crate) fn begin(&mut self) -> Result<Option<Serial>, Error> {
+    pub(crate) fn begin(&mut self) -> Result<Option<Ticket>, Error> {
         self.check_running()?;
         Ok(self.transactions().begin())
     }
@@ -44,17 +44,17 @@ impl State {
         Ok(())
     }
 
-    /// `serial` is the transaction's, or `None` for whichever is open.
-    pub(crate) fn decide(&mut self, serial: Option<Serial>, decision: Decision, now: Instant) {
-        if self.identity.transactions().is_some_and(|it| it.decide(serial, decision)) {
+    /// `ticket` is the transaction's, or `None` for whichever is open.
+    pub(crate) fn decide(&mut self, ticket: Option<&Ticket>, decision: Decision, now: Instant) {
+        if self.identity.transactions().is_some_and(|it| it.decide(ticket, decision)) {
             self.settle();
             self.batches.hurry_all(now);
             (self.batches.wake.control, self.batches.wake.room) = (true, true);
         }
     }
 
-    pub(crate) fn take_outcome(&mut self, serial: Serial) -> Option<Result<(), Error>> {
-        self.transactions().take_outcome(serial)
+    pub(crate) fn take_outcome(&mut self, ticket: &Ticket) -> Option<Result<(), Error>> {
+        self.transactions().take_outcome(ticket)
     }
 
     /// The error that stopped the producer, unless that was `close`.

@@ -152,9 +152,11 @@ impl Requests {
             ..Default::default()
         };
         match self.ask(&request, 0..=4).await?.error_code {
-            code @ E::GROUP_AUTHORIZATION_FAILED => {
-                Err(Refusal::Abortable(Error::Group { group: group.to_owned(), code }))
-            }
+            code @ E::GROUP_AUTHORIZATION_FAILED => Err(Refusal::Abortable(Error::Group {
+                group: group.to_owned(),
+                code,
+                detail: None,
+            })),
             code => self.check(ApiKey::AddOffsetsToTxn, code),
         }
     }
@@ -201,9 +203,16 @@ impl Requests {
         let coordinator =
             self.group.get_or_insert_with(|| Coordinator::new(&self.shared, key, "offsets"));
         let reply = call(coordinator, &request, versions).await?;
+        // Kafka 2.1 says "unknown member" of an empty group that it is just removing, where later
+        // releases say "not available". A request that names no member can have no other cause.
+        let meant = |code| match (code, group.member_id()) {
+            (E::UNKNOWN_MEMBER_ID, "") if group.generation() < 0 => E::COORDINATOR_NOT_AVAILABLE,
+            _ => code,
+        };
         let codes = reply.topics.iter().flat_map(|topic| {
-            let results = topic.partitions.iter();
-            results.map(|it| (TopicPartition::new(&*topic.name, it.partition_index), it.error_code))
+            topic.partitions.iter().map(|it| {
+                (TopicPartition::new(&*topic.name, it.partition_index), meant(it.error_code))
+            })
         });
         check_each(coordinator, &self.id, ApiKey::TxnOffsetCommit, offsets.keys(), codes.collect())
     }
@@ -291,10 +300,15 @@ fn refusal(
         (E::PRODUCER_FENCED | E::INVALID_PRODUCER_EPOCH, ..) if reaction == Reaction::Fatal => {
             Error::Fenced { transactional_id: id.to_owned() }
         }
+        (E::UNKNOWN_TOPIC_OR_PARTITION, Some(name), CoordinatorKey::Group(group)) => {
+            Error::Group { group: group.clone(), code, detail: Some(format!("it has no {name}")) }
+        }
         (E::TOPIC_AUTHORIZATION_FAILED | E::UNKNOWN_TOPIC_OR_PARTITION, Some(name), _) => {
             Error::partition(name, code, None)
         }
-        (_, _, CoordinatorKey::Group(group)) => Error::Group { group: group.clone(), code },
+        (_, _, CoordinatorKey::Group(group)) => {
+            Error::Group { group: group.clone(), code, detail: None }
+        }
         _ => {
             let advice =
                 "`transaction.timeout.ms` is above the broker's `transaction.max.timeout.ms`";

@@ -109,7 +109,7 @@ async fn a_topic_or_partition_that_appears_in_time_is_written_to() {
     sleep(ms(3000)).await;
     cluster.create_topic("new", 1);
     cluster.add_partitions(TOPIC, 2);
-    assert_eq!((early.await.unwrap().offset(), offsets(beyond).await), (0, up_to(3)));
+    assert_eq!((early.await.unwrap().offset(), offsets(beyond).await), (Some(0), up_to(3)));
 }
 
 async fn new_partitions_are_found_without_being_named() {

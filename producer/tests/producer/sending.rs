@@ -30,7 +30,7 @@ async fn a_record_arrives_whole_on_every_release() {
 
         assert_eq!(
             (first.await.unwrap().offset(), tombstone.offset(), tombstone.timestamp()),
-            (0, 1, 3)
+            (Some(0), Some(1), 3)
         );
         let expected = Record::new().with_key("k").with_value([0, 255]).with_timestamp(5);
         let expected = expected.with_header("a", "1").with_null_header("a").with_header("b", "");

@@ -66,7 +66,7 @@ pub(crate) async fn send(
 pub(crate) async fn outcomes(deliveries: Vec<Delivery>) -> Vec<Result<i64, Error>> {
     let mut outcomes = Vec::new();
     for delivery in deliveries {
-        outcomes.push(delivery.await.map(|written| written.offset()));
+        outcomes.push(delivery.await.map(|written| written.offset().unwrap_or(-1)));
     }
     outcomes
 }

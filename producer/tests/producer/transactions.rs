@@ -18,7 +18,11 @@ tests! {
     only_committed_records_and_offsets_take_effect,
     a_failed_record_aborts_the_commit_and_the_next_transaction_works,
     refused_offsets_abort_the_commit,
+    offsets_are_sent_again_to_a_group_that_an_old_broker_was_removing,
     a_successor_fences_its_predecessor,
+    a_zombie_leaves_its_successors_transaction_alone,
+    a_commit_hears_of_its_failure_although_close_does_too,
+    a_silent_leader_costs_a_transaction_and_not_the_producer,
     a_commit_whose_answer_is_lost_is_repeated,
     a_delayed_commit_does_not_end_the_next_transaction,
     a_cancelled_commit_runs_to_its_end_and_close_reports_its_failure,
@@ -113,6 +117,14 @@ async fn refused_offsets_abort_the_commit() {
     }
 }
 
+async fn offsets_are_sent_again_to_a_group_that_an_old_broker_was_removing() {
+    let cluster = cluster_of(Release::V2_1);
+    let producer = connect(&cluster).await;
+    cluster.on::<TxnOffsetCommitRequest>().fail(ErrorCode::UNKNOWN_MEMBER_ID);
+    writing(&producer, 1).await.commit().await.unwrap();
+    assert_committed(&cluster, &[1]).await;
+}
+
 async fn a_successor_fences_its_predecessor() {
     for release in [Release::V2_1, Release::V3_9, Release::V4_4] {
         let cluster = cluster_of(release);
@@ -125,6 +137,47 @@ async fn a_successor_fences_its_predecessor() {
         assert!(matches!(zombie.begin().await, Err(Error::Fenced { .. })));
         writing(&successor, 3).await.commit().await.unwrap();
         assert_committed(&cluster, &[3]).await;
+    }
+}
+
+async fn a_zombie_leaves_its_successors_transaction_alone() {
+    for cluster in clusters() {
+        let zombie = connect(&cluster).await;
+        let stale = writing(&zombie, 1).await;
+        let successor = connect(&cluster).await;
+        let current = writing(&successor, 2).await;
+        assert!(matches!(stale.abort().await, Err(Error::Fenced { .. })));
+        current.commit().await.unwrap();
+        assert_committed(&cluster, &[2]).await;
+    }
+}
+
+async fn a_commit_hears_of_its_failure_although_close_does_too() {
+    for cluster in clusters() {
+        let producer = connect(&cluster).await;
+        let transaction = writing(&producer, 1).await;
+        cluster.on::<ProduceRequest>().fail(ErrorCode::INVALID_RECORD);
+        transaction.send(numbered(0, 2)).await.unwrap();
+        let mut commit = std::pin::pin!(transaction.commit());
+        assert!(timeout(ms(0), &mut commit).await.is_err());
+        assert!(producer.close().await.is_err());
+        assert!(commit.await.is_err());
+        assert_committed(&cluster, &[]).await;
+    }
+}
+
+async fn a_silent_leader_costs_a_transaction_and_not_the_producer() {
+    for cluster in clusters() {
+        let config = transactional(&cluster).transaction_timeout(ms(10_000));
+        let producer = TransactionalProducer::connect(config).await.unwrap();
+        let transaction = producer.begin().await.unwrap();
+        let silence = cluster.on::<ProduceRequest>().always().never_answer();
+        transaction.send(numbered(0, 1)).await.unwrap();
+        let error = transaction.commit().await.unwrap_err();
+        assert!(matches!(error, Error::Aborted { .. }), "{error}");
+        silence.remove();
+        writing(&producer, 2).await.commit().await.unwrap();
+        assert_committed(&cluster, &[2]).await;
     }
 }
 
@@ -158,7 +211,7 @@ async fn a_cancelled_commit_runs_to_its_end_and_close_reports_its_failure() {
         cluster.all_links().set_round_trip(ms(10));
         timeout(ms(1), writing(&producer, 1).await.commit()).await.unwrap_err();
         let transaction = writing(&producer, 2).await;
-        cluster.on::<TxnOffsetCommitRequest>().fail(ErrorCode::UNKNOWN_MEMBER_ID);
+        cluster.on::<TxnOffsetCommitRequest>().fail(ErrorCode::ILLEGAL_GENERATION);
         timeout(ms(1), transaction.commit()).await.unwrap_err();
         assert!(matches!(producer.close().await, Err(Error::Aborted { .. })));
         assert_committed(&cluster, &[1]).await;

@@ -53,8 +53,11 @@ pub use buffer::BufferPool;
 pub use builder::{BatchBuilder, BuildError, Marker, NewRecord};
 pub use codec::Compression;
 pub use decoder::Decoder;
+// For `ottla-producer`, which pins this crate's version. Others build batches with `BatchBuilder`.
+#[doc(hidden)]
 pub use encoder::{BatchEncoder, Sequence};
 pub use error::{BatchError, BatchErrorKind};
 pub use reader::LogReader;
 pub use record::{Header, Headers, RecordView, TimestampType};
+#[doc(hidden)]
 pub use writer::{BatchWriter, RecordFields, UnsentBatch};

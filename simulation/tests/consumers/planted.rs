@@ -108,7 +108,7 @@ fn the_checker_sees_prefetch_that_ignores_its_bound() {
     is_found(Breach::Memory, |history| {
         for (_, event) in &mut history.events {
             if let Event::Held { what: Holding::PrefetchedBytes, bound, .. } = event {
-                *bound = 600.min(*bound);
+                *bound = 0;
             }
         }
     });

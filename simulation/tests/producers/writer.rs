@@ -215,7 +215,7 @@ impl Session {
                 Ok(at) => journal.write(Event::Written {
                     id,
                     partition: at.partition(),
-                    offset: at.offset(),
+                    offset: at.offset().unwrap_or(-1),
                 }),
                 Err(error) => {
                     let foreseen = foresees(error, plan, &signals);

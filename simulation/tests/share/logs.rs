@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ottla_simulation::share::{Ack, Acquisition, Ending, Log};
 use ottla_testkit::{
-    Batch, Cluster, Compression, Delivery, DeliveryState, Partition, TransactionalProducer,
+    Batch, Cluster, Compression, Partition, ShareDelivery, ShareDeliveryState,
+    TransactionalProducer,
 };
 use tokio::time::Instant;
 
@@ -95,19 +96,21 @@ impl Logs {
     }
 }
 
-fn acquired(delivery: &Delivery, began: Instant) -> Acquisition {
+fn acquired(delivery: &ShareDelivery, began: Instant) -> Acquisition {
     Acquisition {
         member: delivery.client_id.parse().unwrap(),
         delivery_count: delivery.delivery_count.try_into().unwrap(),
         at: delivery.at - began,
         ending: match delivery.state {
-            DeliveryState::Acquired => None,
-            DeliveryState::Accepted => Some(Ending::Acked(Ack::Accept)),
-            DeliveryState::Released => Some(Ending::Acked(Ack::Release)),
-            DeliveryState::Rejected => Some(Ending::Acked(Ack::Reject)),
-            DeliveryState::Gap => Some(Ending::Gap),
-            DeliveryState::Expired => Some(Ending::Expired),
-            DeliveryState::SessionClosed | DeliveryState::LeaderChanged => Some(Ending::Dropped),
+            ShareDeliveryState::Acquired => None,
+            ShareDeliveryState::Accepted => Some(Ending::Acked(Ack::Accept)),
+            ShareDeliveryState::Released => Some(Ending::Acked(Ack::Release)),
+            ShareDeliveryState::Rejected => Some(Ending::Acked(Ack::Reject)),
+            ShareDeliveryState::Gap => Some(Ending::Gap),
+            ShareDeliveryState::Expired => Some(Ending::Expired),
+            ShareDeliveryState::SessionClosed | ShareDeliveryState::LeaderChanged => {
+                Some(Ending::Dropped)
+            }
             other => panic!("the history has no word for {other:?}"),
         },
     }

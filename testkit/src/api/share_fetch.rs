@@ -13,7 +13,7 @@ use super::{
     share_session::{acknowledge, by_topic, current_leader, find, session_key},
 };
 use crate::{
-    Delivery,
+    ShareDelivery,
     batch::Stored,
     coordinator::millis,
     share::{CLOSE, Demand, OPEN, PartitionKey, SessionKey},
@@ -224,7 +224,7 @@ fn nothing((_, partition_index): PartitionKey) -> ShareFetchPartitionResponse {
 }
 
 /// The whole batches from the first delivery to the last, with whatever else they hold.
-fn covering(batches: &[Stored], deliveries: &[Delivery]) -> Bytes {
+fn covering(batches: &[Stored], deliveries: &[ShareDelivery]) -> Bytes {
     let mut bytes = BytesMut::new();
     if let (Some(first), Some(last)) = (deliveries.first(), deliveries.last()) {
         for batch in batches.iter().filter(|it| it.end > first.offset && it.base <= last.offset) {
@@ -234,7 +234,7 @@ fn covering(batches: &[Stored], deliveries: &[Delivery]) -> Bytes {
     bytes.freeze()
 }
 
-fn ranges(deliveries: &[Delivery]) -> Vec<AcquiredRecords> {
+fn ranges(deliveries: &[ShareDelivery]) -> Vec<AcquiredRecords> {
     let runs = deliveries.chunk_by(|one, next| {
         one.offset + 1 == next.offset && one.delivery_count == next.delivery_count
     });

@@ -16,7 +16,7 @@ pub(crate) use self::{
     settings::ShareSettings,
 };
 use crate::{
-    DeliveryState,
+    ShareDeliveryState,
     log::Log,
     network::Network,
     topics::{Replicated, Topics},
@@ -80,7 +80,7 @@ impl Shares {
         let GroupShares { settings, partitions } = self.groups.entry(group.to_owned()).or_default();
         let share =
             partitions.entry(key).or_insert_with(|| SharePartition::new(&led.log, settings));
-        share.load(led.epoch);
+        share.load(led.leader, led.epoch);
         share
     }
 
@@ -102,14 +102,15 @@ impl Shares {
     }
 
     /// Ends a session, and releases what its member holds in the session's partitions. Records of a
-    /// partition that the member had the session forget stay locked.
+    /// partition that the member had the session forget stay locked, as do those at another leader.
     pub(crate) fn close(&mut self, key: &SessionKey) {
         let Some(session) = self.sessions.remove(key) else { return };
         let Some(group) = self.groups.get_mut(&key.group) else { return };
         for partition in session.partitions() {
-            if let Some(share) = group.partitions.get_mut(partition) {
+            let share = group.partitions.get_mut(partition);
+            if let Some(share) = share.filter(|share| share.is_loaded_at(key.broker)) {
                 let start = share.start();
-                share.unlock(DeliveryState::SessionClosed, &group.settings, |delivery, _| {
+                share.unlock(ShareDeliveryState::SessionClosed, &group.settings, |delivery, _| {
                     delivery.member_id == key.member
                 });
                 self.wakes_fetches |= share.start() > start;
@@ -142,7 +143,7 @@ impl Shares {
         for GroupShares { settings, partitions } in self.groups.values_mut() {
             for share in partitions.values_mut() {
                 if share.next_expiry().is_some_and(|next| next <= now) {
-                    share.unlock(DeliveryState::Expired, settings, |_, until| until <= now);
+                    share.unlock(ShareDeliveryState::Expired, settings, |_, until| until <= now);
                     self.wakes_fetches = true;
                 }
             }
@@ -153,7 +154,7 @@ impl Shares {
     pub(crate) fn expire_all(&mut self, group: &str) {
         let Some(GroupShares { settings, partitions }) = self.groups.get_mut(group) else { return };
         for share in partitions.values_mut() {
-            share.unlock(DeliveryState::Expired, settings, |_, _| true);
+            share.unlock(ShareDeliveryState::Expired, settings, |_, _| true);
         }
         self.wakes_fetches = true;
     }

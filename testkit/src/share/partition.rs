@@ -6,7 +6,7 @@ use ottla_protocol::{ErrorCode, messages::AcknowledgementBatch};
 use tokio::time::Instant;
 
 use super::settings::{OffsetReset, ShareSettings};
-use crate::{Delivery, DeliveryState, batch::Stored, log::Log};
+use crate::{ShareDelivery, ShareDeliveryState, batch::Stored, log::Log};
 
 #[derive(Clone, Copy, PartialEq)]
 enum RecordState {
@@ -45,9 +45,11 @@ pub(crate) struct SharePartition {
     in_flight: VecDeque<InFlight>,
     /// The epoch of the leader that has loaded it. A leader does so at its first fetch.
     loaded_in: Option<i32>,
+    /// That leader, whose memory has the locks.
+    leader: Option<i32>,
     /// No lock runs out before this.
     next_expiry: Option<Instant>,
-    history: Vec<Delivery>,
+    history: Vec<ShareDelivery>,
 }
 
 impl SharePartition {
@@ -57,7 +59,7 @@ impl SharePartition {
             OffsetReset::Latest => log.end(),
         };
         let (in_flight, history) = Default::default();
-        Self { start, in_flight, loaded_in: None, next_expiry: None, history }
+        Self { start, in_flight, loaded_in: None, leader: None, next_expiry: None, history }
     }
 
     pub(crate) fn start(&self) -> i64 {
@@ -79,7 +81,7 @@ impl SharePartition {
         self.start + self.in_flight.len() as i64
     }
 
-    pub(crate) fn history(&self) -> &[Delivery] {
+    pub(crate) fn history(&self) -> &[ShareDelivery] {
         &self.history
     }
 
@@ -91,8 +93,12 @@ impl SharePartition {
         self.loaded_in.is_some()
     }
 
-    pub(super) fn load(&mut self, leader_epoch: i32) {
-        self.loaded_in = Some(leader_epoch);
+    pub(super) fn is_loaded_at(&self, broker: i32) -> bool {
+        self.leader == Some(broker)
+    }
+
+    pub(super) fn load(&mut self, leader: Option<i32>, leader_epoch: i32) {
+        (self.leader, self.loaded_in) = (leader, Some(leader_epoch));
     }
 
     fn at(&mut self, offset: i64) -> &mut InFlight {
@@ -105,7 +111,7 @@ impl SharePartition {
             // Locks live in the leader's memory. The next leader knows only of deliveries that ended.
             for record in &mut self.in_flight {
                 if let RecordState::Acquired { delivery, .. } = record.state {
-                    self.history[delivery].state = DeliveryState::LeaderChanged;
+                    self.history[delivery].state = ShareDeliveryState::LeaderChanged;
                     record.state = RecordState::Available;
                     record.deliveries -= 1;
                 }
@@ -119,7 +125,7 @@ impl SharePartition {
     /// Finishes all that lies below `offset`, because the log no longer has it.
     fn skip_to(&mut self, offset: i64) {
         for gone in self.start..offset.min(self.end()) {
-            self.end_delivery(gone, DeliveryState::Expired, 0);
+            self.end_delivery(gone, ShareDeliveryState::Expired, 0);
             self.at(gone).state = RecordState::Finished;
         }
         self.advance();
@@ -149,7 +155,7 @@ impl SharePartition {
         batches: &[Stored],
         demand: &Demand<'_>,
         settings: &ShareSettings,
-    ) -> &[Delivery] {
+    ) -> &[ShareDelivery] {
         let (Some(first), Some(last)) = (batches.first(), batches.last()) else { return &[] };
         // Compaction may have removed whole batches since they were released.
         for record in self.in_flight.iter_mut().take((first.base - self.start).max(0) as usize) {
@@ -248,13 +254,13 @@ impl SharePartition {
 
     fn lock(&mut self, offset: i64, demand: &Demand<'_>, settings: &ShareSettings) {
         self.at(offset).deliveries += 1;
-        let delivery = Delivery {
+        let delivery = ShareDelivery {
             offset,
             delivery_count: self.at(offset).deliveries,
             member_id: demand.member_id.to_owned(),
             client_id: demand.client_id.to_owned(),
             at: Instant::now(),
-            state: DeliveryState::Acquired,
+            state: ShareDeliveryState::Acquired,
         };
         self.history.push(delivery);
         self.start_lock(offset, self.history.len() - 1, settings);
@@ -299,10 +305,10 @@ impl SharePartition {
         }
         for (offset, kind, delivery) in checked {
             let outcome = match kind {
-                AcknowledgementBatch::GAP => DeliveryState::Gap,
-                AcknowledgementBatch::ACCEPT => DeliveryState::Accepted,
-                AcknowledgementBatch::RELEASE => DeliveryState::Released,
-                AcknowledgementBatch::REJECT => DeliveryState::Rejected,
+                AcknowledgementBatch::GAP => ShareDeliveryState::Gap,
+                AcknowledgementBatch::ACCEPT => ShareDeliveryState::Accepted,
+                AcknowledgementBatch::RELEASE => ShareDeliveryState::Released,
+                AcknowledgementBatch::REJECT => ShareDeliveryState::Rejected,
                 _ => {
                     self.start_lock(offset, delivery, settings);
                     continue;
@@ -315,8 +321,8 @@ impl SharePartition {
     }
 
     /// Unlocks a record, if it is locked.
-    fn end_delivery(&mut self, offset: i64, outcome: DeliveryState, delivery_limit: i16) {
-        use DeliveryState::{Accepted, Gap, Rejected};
+    fn end_delivery(&mut self, offset: i64, outcome: ShareDeliveryState, delivery_limit: i16) {
+        use ShareDeliveryState::{Accepted, Gap, Rejected};
         let record = self.at(offset);
         let RecordState::Acquired { delivery, .. } = record.state else { return };
         let is_last =
@@ -328,9 +334,9 @@ impl SharePartition {
     /// Ends the locks that `is_over` picks, given each one's delivery and deadline.
     pub(super) fn unlock(
         &mut self,
-        outcome: DeliveryState,
+        outcome: ShareDeliveryState,
         settings: &ShareSettings,
-        is_over: impl Fn(&Delivery, Instant) -> bool,
+        is_over: impl Fn(&ShareDelivery, Instant) -> bool,
     ) {
         self.next_expiry = None;
         for offset in self.start..self.end() {

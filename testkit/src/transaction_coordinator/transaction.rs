@@ -168,7 +168,7 @@ impl Transaction {
         }
         self.check(producer)?;
         match (&self.phase, marker) {
-            (Phase::Preparing { .. }, _) => return Err(ErrorCode::PRODUCER_FENCED),
+            (Phase::Preparing { .. }, _) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
             (Phase::Empty | Phase::Complete(_), Marker::Commit) => {
                 return Err(ErrorCode::INVALID_TXN_STATE);
             }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ottla_protocol::{ErrorCode, messages::*};
 use ottla_raw_client::share::{Member, delivered};
-use ottla_testkit::{Cluster, DeliveryState, ShareGroup};
+use ottla_testkit::{Cluster, ShareDeliveryState, ShareGroup};
 use tokio::time::sleep;
 
 use crate::support::{cluster, connect};
@@ -24,14 +24,14 @@ async fn holding(count: i64) -> (Cluster, ShareGroup, Member) {
     (cluster, group, a)
 }
 
-fn states(group: &ShareGroup) -> Vec<DeliveryState> {
+fn states(group: &ShareGroup) -> Vec<ShareDeliveryState> {
     group.deliveries("t", 0).iter().map(|delivery| delivery.state).collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_test_sees_what_became_of_each_delivery() {
     use AcknowledgementBatch as Type;
-    use DeliveryState::*;
+    use ShareDeliveryState::*;
     let (cluster, group, mut a) = holding(5).await;
     let acks = [(0..=0, ACCEPT), (1..=1, Type::REJECT), (2..=2, Type::RELEASE), (3..=3, Type::GAP)];
     assert_eq!(a.ack(&acks).await, ErrorCode::NONE);
@@ -44,7 +44,7 @@ async fn a_test_sees_what_became_of_each_delivery() {
 
 #[tokio::test(start_paused = true)]
 async fn locks_run_out_on_the_paused_clock_or_when_the_test_says() {
-    use DeliveryState::*;
+    use ShareDeliveryState::*;
     let (_cluster, group, mut a) = holding(1).await;
     sleep(Duration::from_millis(29_999)).await;
     assert_eq!(states(&group), [Acquired]);
@@ -59,7 +59,7 @@ async fn an_election_drops_locks_and_spends_no_delivery() {
     let (cluster, group, mut a) = holding(2).await;
     assert_eq!(a.ack(&[(1..=1, ACCEPT)]).await, ErrorCode::NONE);
     cluster.partition("t", 0).move_leader(1);
-    assert_eq!(states(&group), [DeliveryState::LeaderChanged, DeliveryState::Accepted]);
+    assert_eq!(states(&group), [ShareDeliveryState::LeaderChanged, ShareDeliveryState::Accepted]);
     assert_eq!(a.ack(&[(0..=0, ACCEPT)]).await, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
 
     let request = a.fetch_request(1, &[]);
@@ -74,7 +74,7 @@ async fn retention_moves_the_start_offset_past_locked_records() {
     let (cluster, group, _a) = holding(3).await;
     cluster.partition("t", 0).trim_to(2);
     assert_eq!(group.start_offset("t", 0), Some(2));
-    assert_eq!(states(&group)[1..], [DeliveryState::Expired, DeliveryState::Acquired]);
+    assert_eq!(states(&group)[1..], [ShareDeliveryState::Expired, ShareDeliveryState::Acquired]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ use tokio::{
 use super::Consumer;
 use crate::{
     Ack, OwnedRecord, Records, TrackedRecords,
+    api::AckIssuer,
     error::{Error, Failure, Faults, Source},
     partitions::{Ends, Lease, Loan, PollLimits},
     rebalance::{Callbacks, Notice, next_revocation},
@@ -85,8 +86,9 @@ impl Consumer {
     /// is the offset given to [`stop_at`](Self::stop_at), or else the end of its log as the consumer
     /// finds it, past any transaction markers and aborted records. Cancel-safe.
     ///
-    /// The call that returns `None` declares the last records done. A member first waits for its
-    /// assignment, and a paused partition is waited for.
+    /// The call that returns `None` declares the last records done. A paused partition is waited for.
+    /// A member first waits for its assignment, and for `session.timeout.ms` more if that is empty.
+    /// Its share can still grow after `None`, so use `assign` to read a whole topic.
     ///
     /// ```
     /// # use ottla_consumer::{Consumer, Error};
@@ -107,8 +109,9 @@ impl Consumer {
     }
 
     #[cfg(feature = "producer")]
-    pub(crate) async fn poll_at_most(&mut self, records: usize) -> Result<Records, Error> {
-        self.poll_with(PollLimits { records, tracked: false, ends: Ends::Ignored }).await
+    pub(crate) async fn poll_at_most(&mut self, records: usize) -> Result<Records, Failure> {
+        self.take(PollLimits { records, tracked: false, ends: Ends::Ignored }).await?;
+        Ok(Records::new(std::mem::take(&mut self.batch.runs)))
     }
 
     async fn poll_with(&mut self, limits: PollLimits) -> Result<Records, Error> {
@@ -183,7 +186,7 @@ impl Consumer {
     /// The record of a tracked attempt with a limit of one.
     #[inline]
     pub(super) fn pop_tracked(&mut self) -> Option<(OwnedRecord, Ack)> {
-        Some(Ack::pair(self.batch.runs.pop()?.into_first(), self.batch.leases.pop()?))
+        Some(AckIssuer::new(self.batch.leases.pop()?).pair(self.batch.runs.pop()?.into_first()))
     }
 
     pub(super) async fn take(&mut self, limits: PollLimits) -> Result<(), Failure> {
@@ -250,6 +253,7 @@ impl Consumer {
             return Ok(PollStep::Callback);
         }
 
+        let mut recheck_end_at = None;
         match limits.ends {
             Ends::Kept => {}
             Ends::Ignored => self.batch.ends.clear(),
@@ -265,10 +269,11 @@ impl Consumer {
             Ends::Awaited => {
                 state.table.report_ends();
                 self.batch.ends.clear();
-                if state.has_read_to_end() {
+                let Err(recheck) = state.check_read_to_end(now) else {
                     state.table.forget_ends();
                     return Ok(PollStep::Taken);
-                }
+                };
+                recheck_end_at = recheck;
             }
         }
 
@@ -300,8 +305,8 @@ impl Consumer {
             return Err(Failure::Persistent(Error::usage(problem)));
         }
         let stamp_at = now + shared.settings.max_poll_interval / 4;
-        let retries = state.offer.retry_at(now).into_iter().chain(state.delivery.retry_at());
-        let deadline = retries.fold(stamp_at, Instant::min);
+        let retries = [state.offer.retry_at(now), state.delivery.retry_at(), recheck_end_at];
+        let deadline = retries.into_iter().flatten().fold(stamp_at, Instant::min);
         state.delivery.polled_until(deadline);
         Ok(PollStep::WaitUntil(deadline))
     }

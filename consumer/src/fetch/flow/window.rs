@@ -14,9 +14,12 @@ const SMALLEST: usize = 128 << 10;
 const LATE: Duration = Duration::from_millis(2);
 /// A window is halved after so many responses in a row that nobody waited for.
 const TIMELY_TO_SHRINK: i32 = 8;
-/// It grows only while a response takes less than this many times the least that one has taken.
-/// Beyond that the time goes into moving bytes, and larger responses would move no more.
-const LATENCY_FACTOR: u32 = 3;
+/// A broker whose responses begin within this time is nearby. If the application waits for it, the
+/// broker is the slower of the two, and larger responses would only take more memory.
+const NEARBY: Duration = Duration::from_millis(1);
+/// A window grows only while a response takes less than this many times the latency. Beyond that
+/// the time goes into moving bytes, and larger responses would move no more.
+const LATENCY_FACTOR: u32 = 6;
 /// On a narrow link, responses are kept to about this long, so that records come steadily.
 const LONGEST: Duration = Duration::from_secs(1);
 
@@ -24,6 +27,7 @@ const LONGEST: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     pub(crate) sent_at: Instant,
+    pub(crate) time_to_first_byte: Duration,
     pub(crate) at: Instant,
     pub(crate) bytes: usize,
     /// The size of one of its batches, or zero.
@@ -39,7 +43,7 @@ pub(crate) struct Arrival {
 #[derive(Debug)]
 pub(crate) struct Window {
     size: usize,
-    /// About the least time that a response takes.
+    /// About the least time that a response has lately taken to begin.
     latency: Duration,
     last: Option<Arrival>,
     /// Late responses in a row if above zero, and timely ones if below.
@@ -86,21 +90,21 @@ impl Window {
     /// `largest` is the most that memory allows.
     pub(crate) fn arrived(&mut self, arrival: Arrival, largest: usize) {
         let took = arrival.at - arrival.sent_at;
+        if arrival.has_backlog {
+            // It rises slowly, since a busy reader or broker makes single responses begin late.
+            self.latency = arrival.time_to_first_byte.min(self.latency * 5 / 4 + NEARBY / 16);
+        }
         // The link is the limit only if this fetch followed the last without a pause, and the
         // application had got through that one. Waiting for a producer or for acks does not count.
         let is_late = self.last.replace(arrival).is_some_and(|last| {
             last.has_backlog
                 && arrival.has_backlog
+                && self.latency >= NEARBY
                 && arrival.waited >= LATE
                 && arrival.sent_at - last.at <= took
                 && arrival.consumed - last.consumed >= last.bytes as u64 / 2
         });
         self.streak = if is_late { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 };
-        if arrival.has_backlog {
-            // Only small responses can show that the latency has risen.
-            self.latency =
-                took.min(if self.size <= SMALL { 2 * self.latency + LATE } else { self.latency });
-        }
 
         if self.size < SMALL {
             self.size *= if took < LONGEST { 2 } else { 1 };
@@ -137,8 +141,18 @@ mod tests {
             consumed += window.last.map_or(0, |last| last.bytes as u64);
             let waited = if app_keeps_up { took } else { Duration::ZERO };
             let (sent_at, at) = (now, now + took);
+            let time_to_first_byte = Duration::from_secs_f64(round_trip_ms / 1e3);
             window.arrived(
-                Arrival { sent_at, at, bytes, batch_bytes: 0, has_backlog: true, waited, consumed },
+                Arrival {
+                    sent_at,
+                    time_to_first_byte,
+                    at,
+                    bytes,
+                    batch_bytes: 0,
+                    has_backlog: true,
+                    waited,
+                    consumed,
+                },
                 LARGEST,
             );
             now = at;
@@ -150,6 +164,19 @@ mod tests {
     fn it_grows_as_far_as_the_round_trip_matters() {
         let sizes = [0.1, 2.0, 50.0].map(|ms| settle(&mut Window::default(), ms, 1.5, true));
         assert_eq!(sizes, [2, 16, 20]);
+    }
+
+    #[test]
+    fn a_slow_broker_nearby_is_not_taken_for_a_distant_one() {
+        assert_eq!(settle(&mut Window::default(), 0.5, 0.8, true), 2);
+    }
+
+    #[test]
+    fn it_grows_once_a_broker_that_was_nearby_is_distant() {
+        let mut window = Window::default();
+        settle(&mut window, 0.1, 1.5, true);
+        settle(&mut window, 50.0, 1.5, true);
+        assert_eq!(settle(&mut window, 50.0, 1.5, true), 20);
     }
 
     #[test]

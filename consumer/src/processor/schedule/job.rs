@@ -111,9 +111,10 @@ pub(crate) struct Job<W> {
 /// A job whose records are acked.
 pub(crate) struct Done<W: Work> {
     pub(super) receipt: W::Receipt,
-    pub(super) history: History,
+    pub(super) was_set_aside: bool,
+    pub(super) was_blamed: bool,
     /// The next part of a batch that was split, which inherits the place in the order.
-    pub(super) next: Option<Job<W>>,
+    pub(super) next: Option<Box<Job<W>>>,
 }
 
 /// A job's first record in one partition, for reports.
@@ -143,9 +144,10 @@ impl<W: Work> Job<W> {
     /// finished without those that are ordered before it.
     pub(crate) fn finish(self) -> Done<W> {
         let Self { work, history, mut later } = self;
-        let next = later.pop().map(|(work, history)| Self { work, history, later });
-        let receipt = if history.set_aside_for.is_some() { work.skip() } else { work.finish() };
-        Done { receipt, history, next }
+        let next = later.pop().map(|(work, history)| Box::new(Self { work, history, later }));
+        let was_set_aside = history.set_aside_for.is_some();
+        let receipt = if was_set_aside { work.skip() } else { work.finish() };
+        Done { receipt, was_set_aside, was_blamed: history.blamed, next }
     }
 
     pub(super) fn heads(&self) -> impl Iterator<Item = Head> {

@@ -177,7 +177,7 @@ impl<Q: Queue> Scheduler<Q> {
         if self.stopped || self.paused || self.rate.allowance(now) == 0 {
             return None;
         }
-        let mut job = match self.retry_is_next {
+        let mut job = match self.retry_is_next && self.retries.ready(now) > 0 {
             true => self.next_retry(now).or_else(|| self.next_new(now)),
             false => self.next_new(now).or_else(|| self.next_retry(now)),
         }?;
@@ -221,12 +221,12 @@ impl<Q: Queue> Scheduler<Q> {
     /// The job's handler, or its `on_failure` hook, has succeeded.
     pub(super) fn finished(&mut self, slot: Slot, done: Done<Q::Work>, now: Instant) {
         self.running[slot.0].clear();
-        if done.history.set_aside_for.is_none() && !self.brake.is_at_rest() {
+        if !done.was_set_aside && !self.brake.is_at_rest() {
             // With no new work left to probe with, this success is all the evidence there will be.
-            self.brake.succeeded(done.history.blamed || self.queue.ready(now) == 0);
+            self.brake.succeeded(done.was_blamed || self.queue.ready(now) == 0);
         }
         match done.next {
-            Some(next) => self.retries.extend([next]),
+            Some(next) => self.retries.extend([*next]),
             None => self.queue.finished(done.receipt, now),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::{Ordering, Reverse},
-    collections::{BinaryHeap, HashMap, VecDeque, hash_map::Entry},
+    collections::{BinaryHeap, HashMap, VecDeque, binary_heap::PeekMut, hash_map::Entry},
     hash::{BuildHasher, BuildHasherDefault, Hasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -111,7 +111,7 @@ pub(crate) struct Receipt {
     lane: Lane,
     backlog: usize,
     /// The record, if its ack may have come too late to count.
-    late: Option<Identity>,
+    late: Option<Box<Identity>>,
 }
 
 impl Work for QueuedRecord {
@@ -144,7 +144,8 @@ impl Work for QueuedRecord {
 
     fn finish(self) -> Receipt {
         let Self { record, ack, lane, backlog, .. } = self;
-        let late = ack.is_revoked().then(|| Identity::of(&record, ack.lease())).flatten();
+        let late =
+            ack.is_revoked().then(|| Identity::of(&record, ack.lease())).flatten().map(Box::new);
         ack.done();
         Receipt { lane, backlog, late }
     }
@@ -214,7 +215,9 @@ pub(crate) struct RecordQueue {
     /// The records in those backlogs.
     ready: usize,
     /// A lane is here while its first record is in a backlog or out, with the records behind that.
-    lanes: LaneMap<VecDeque<QueuedRecord>>,
+    /// Most have none, and the box keeps the table small enough to stay in cache.
+    #[expect(clippy::box_collection)]
+    lanes: LaneMap<Option<Box<VecDeque<QueuedRecord>>>>,
     /// Each lane's last record, if that finished after its revoke. Whatever comes next in the lane
     /// removes it: were an earlier record run again, this one would have to follow it.
     finished_late: LaneMap<(Identity, Instant)>,
@@ -250,7 +253,7 @@ impl RecordQueue {
         self.unfinished -= 1;
         self.backlogs[backlog].unfinished -= 1;
         if let Entry::Occupied(mut busy) = self.lanes.entry(lane) {
-            match busy.get_mut().pop_front() {
+            match busy.get_mut().as_mut().and_then(|waiting| waiting.pop_front()) {
                 Some(next) => self.admit(next.backlog).released.push(next),
                 None => drop(busy.remove()),
             }
@@ -259,9 +262,11 @@ impl RecordQueue {
 
     fn take_turn(&mut self) -> Option<QueuedRecord> {
         loop {
-            let Reverse((_, index)) = self.turns.pop()?;
+            let mut turn = self.turns.peek_mut()?;
+            let Reverse((_, index)) = *turn;
             let backlog = &mut self.backlogs[index];
             if backlog.peek().is_some_and(|next| next.is_paused() && !next.is_revoked()) {
+                PeekMut::pop(turn);
                 backlog.paused = true;
                 self.ready -= backlog.len();
                 continue;
@@ -270,8 +275,9 @@ impl RecordQueue {
             self.ready -= 1;
             self.counter += 1;
             backlog.last_turn = self.counter;
-            if backlog.len() > 0 {
-                self.turns.push(Reverse((backlog.last_turn, index)));
+            match backlog.len() {
+                0 => drop(PeekMut::pop(turn)),
+                _ => *turn = Reverse((backlog.last_turn, index)),
             }
             return record;
         }
@@ -297,9 +303,9 @@ impl Queue for RecordQueue {
             self.counter += 1;
             (record.backlog, record.rank) = (index, self.counter);
             match self.lanes.entry(record.lane) {
-                Entry::Occupied(busy) => busy.into_mut().push_back(record),
+                Entry::Occupied(busy) => busy.into_mut().get_or_insert_default().push_back(record),
                 Entry::Vacant(free) => {
-                    free.insert(VecDeque::new());
+                    free.insert(None);
                     self.admit(index).fresh.push_back(record);
                 }
             }
@@ -320,7 +326,7 @@ impl Queue for RecordQueue {
     fn finished(&mut self, receipt: Receipt, now: Instant) {
         if let Some(identity) = receipt.late {
             self.finished_late.retain(|_, (_, at)| now - *at < MEMORY);
-            self.finished_late.insert(receipt.lane, (identity, now));
+            self.finished_late.insert(receipt.lane, (*identity, now));
         }
         self.end(receipt.lane, receipt.backlog);
     }
@@ -334,7 +340,7 @@ impl Queue for RecordQueue {
     }
 
     fn leases_changed(&mut self, _: bool) {
-        for waiting in self.lanes.values_mut() {
+        for waiting in self.lanes.values_mut().flatten() {
             waiting.retain(|record| {
                 let revoked = record.is_revoked();
                 self.backlogs[record.backlog].unfinished -= usize::from(revoked);

@@ -61,7 +61,7 @@ impl Work for ShareWork {
 
     /// A record that fails during a shutdown is released, and not retried.
     fn is_revoked(&self) -> bool {
-        self.ack.is_revoked() || self.is_draining.load(Ordering::Relaxed)
+        self.ack.is_lost() || self.is_draining.load(Ordering::Relaxed)
     }
 }
 
@@ -99,7 +99,7 @@ impl Queue for ShareQueue {
     }
 
     fn pop(&mut self, _: Instant) -> Option<ShareWork> {
-        let work = std::iter::from_fn(|| self.waiting.pop_front()).find(|it| !it.ack.is_revoked());
+        let work = std::iter::from_fn(|| self.waiting.pop_front()).find(|it| !it.ack.is_lost());
         self.out += usize::from(work.is_some());
         work
     }
@@ -115,7 +115,7 @@ impl Queue for ShareQueue {
     }
 
     fn leases_changed(&mut self, may_flush: bool) {
-        self.waiting.retain(|it| !if may_flush { it.ack.is_revoked() } else { it.is_revoked() });
+        self.waiting.retain(|it| !if may_flush { it.ack.is_lost() } else { it.is_revoked() });
     }
 
     fn ready(&self, _: Instant) -> usize {

@@ -5,7 +5,10 @@ use ottla_testkit::Cluster;
 
 use crate::support::{acks::*, *};
 
-under_each_protocol!(member_reads_its_whole_assignment_to_the_end);
+under_each_protocol!(
+    member_reads_its_whole_assignment_to_the_end,
+    newcomer_waits_for_partitions_that_a_dead_member_still_holds,
+);
 
 /// Partition 0 ends in a marker at 2, partition 1 in an aborted transaction up to 4, and 2 is empty.
 fn awkward_ends() -> Cluster {
@@ -68,6 +71,15 @@ async fn reading_to_the_end_passes_markers_aborted_tails_and_empty_partitions() 
     assert_eq!(limited(read(&mut consumer, 1)).await, [(2, vec![0])].into());
     idle(&mut consumer, 2).await;
     assert_eq!(read_to_the_end(&mut consumer).await, Seen::new());
+}
+
+async fn newcomer_waits_for_partitions_that_a_dead_member_still_holds(protocol: Protocol) {
+    let cluster = cluster(1, 20);
+    let mut dead = member(config(&cluster, "a", protocol).enable_auto_commit(false)).await;
+    read(&mut dead, 20).await;
+    cluster.link("a").refuse();
+    let mut newcomer = member(config(&cluster, "b", protocol)).await;
+    assert_eq!(read_to_the_end(&mut newcomer).await, each(1, 0..20));
 }
 
 async fn member_reads_its_whole_assignment_to_the_end(protocol: Protocol) {

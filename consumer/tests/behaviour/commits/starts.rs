@@ -14,6 +14,7 @@ under_each_protocol! {
     return_from_a_commit_beyond_the_end_is_committed,
     member_that_could_not_commit_its_start_returns_to_it,
     start_is_not_committed_with_auto_commit_off,
+    member_without_auto_commit_goes_on_where_it_was_before_its_first_commit,
     start_under_earliest_is_not_committed,
     seeks_are_not_committed,
     seek_in_the_assign_callback_is_not_committed,
@@ -176,4 +177,20 @@ async fn offset_given_to_assign_is_not_committed() {
     assert_eq!(limited(read(&mut consumer, 6)).await, each(1, 4..10));
     idle(&mut consumer, 10).await;
     assert_eq!(scene.group.commits(), []);
+}
+
+async fn member_without_auto_commit_goes_on_where_it_was_before_its_first_commit(
+    protocol: Protocol,
+) {
+    let scene = Scene::new(protocol, 1);
+    let mut a = settled(&scene, unhurried(&scene, "a").enable_auto_commit(false)).await;
+    scene.append(3);
+    poll_for([&mut a], 2).await;
+    assert!(scene.group.evict(&a.member_id()));
+    scene.cluster.link("a").refuse();
+    poll_for([&mut a], 60).await;
+    scene.append(4);
+    scene.cluster.link("a").restore();
+    poll_for([&mut a], 20).await;
+    assert_eq!(a.log.offsets(&partition(0)), Vec::from_iter(10..17));
 }

@@ -285,3 +285,30 @@ async fn without_ids_an_unchanged_offset_is_not_written_to_the_new_topic(protoco
     let cluster = Cluster::builder().release(Release::V2_1).start();
     unchanged_offset_is_not_written_to_the_new_topic(cluster, protocol).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_topics_commits_do_not_hide_that_anothers_are_refused() {
+    let cluster = cluster(1, 0);
+    cluster.create_topic("refunds", 1);
+    let mut consumer = member(config(&cluster, "a", Protocol::Cooperative)).await;
+    consumer.subscribe([TOPIC, "refunds"]).unwrap();
+    let refused = cluster.topic_id("refunds").unwrap();
+    cluster.on::<OffsetCommitRequest>().always().rewrite(move |_, reply| {
+        for topic in reply.topics.iter_mut().filter(|topic| topic.topic_id == refused) {
+            topic.partitions[0].error_code = ottla_consumer::ErrorCode::UNKNOWN_TOPIC_ID;
+        }
+    });
+    let report = async {
+        loop {
+            append(&cluster, 1);
+            cluster.partition("refunds", 0).append(["refund"]);
+            match consumer.poll().await {
+                Ok(_) => consumer.commit_nowait().unwrap(),
+                Err(error) => return error,
+            }
+            sleep(secs(1) / 50).await;
+        }
+    };
+    let error = tokio::time::timeout(secs(90), report).await.expect("no report");
+    assert!(error.to_string().contains("UNKNOWN_TOPIC_ID"), "{error}");
+}

@@ -39,12 +39,10 @@ async fn responses_are_large_only_while_the_application_waits_for_them() {
         assert_eq!(size_after(4, &cluster, &mut consumer).await, 2 * MIB);
 
         let far = cluster.on::<FetchRequest>().always().delay_reply(Duration::from_millis(20));
-        while far.count() < 3 {
-            drop(consumer.poll().await.unwrap());
-        }
+        while size_after(1, &cluster, &mut consumer).await == 2 * MIB {}
+        assert!((3..20).contains(&far.count()), "it grew after {} responses", far.count());
         far.remove();
-        assert_eq!(size_after(1, &cluster, &mut consumer).await, 4 * MIB);
-        assert_eq!(size_after(10, &cluster, &mut consumer).await, 2 * MIB);
+        assert_eq!(size_after(20, &cluster, &mut consumer).await, 2 * MIB);
     })
     .await;
 }

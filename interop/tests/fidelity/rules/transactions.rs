@@ -90,6 +90,16 @@ async fn version_2_has_an_epoch_for_each_transaction() {
 }
 
 #[tokio::test]
+async fn an_abort_right_after_a_commit_waits_for_its_markers_and_is_not_fenced() {
+    let stage = Stage::new(1).await;
+    let mut producer = stage.transactional_producer(Protocol::V2).await;
+    for round in 0..30 {
+        assert_eq!(producer.write(0, 0, 1).await, Ok(2 * round));
+        assert_eq!([producer.commit().await, producer.abort().await], [E::NONE; 2]);
+    }
+}
+
+#[tokio::test]
 async fn a_write_outside_its_transaction_is_refused() {
     let stage = Stage::new(2).await;
     let mut producer = stage.transactional_producer(Protocol::V1).await;

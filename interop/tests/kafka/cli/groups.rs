@@ -145,7 +145,7 @@ async fn a_share_groups_lag_and_resets_agree_with_kafkas_tool() -> Result<()> {
     eventually("the setting", || async {
         let entries = admin.describe_configs([resource.clone()]).await.remove(&resource);
         let entry = entries.context("no result")??.remove(setting).context("no entry")?;
-        Ok(!entry.is_default && entry.value.as_deref() == Some("earliest"))
+        Ok(!entry.is_inherited && entry.value.as_deref() == Some("earliest"))
     })
     .await?;
     // The raw client does not wait for a coordinator to come up, and this does.

@@ -18,8 +18,8 @@ struct Transcript(Vec<(&'static str, Vec<Option<ErrorCode>>)>);
 impl Transcript {
     fn note<K, T>(&mut self, what: &'static str, results: Results<K, T>) {
         let codes = results
-            .into_values()
-            .map(|it| it.map_or_else(|it| it.code(), |_| Some(ErrorCode::NONE)));
+            .into_iter()
+            .map(|(_, it)| it.map_or_else(|it| it.code(), |_| Some(ErrorCode::NONE)));
         self.0.push((what, codes.collect()));
     }
 }

@@ -66,7 +66,7 @@ async fn every_record_is_at_its_offset_after_each_broker_is_killed(kafka: &Kafka
         promised
             .entry(written.partition())
             .or_default()
-            .push((written.offset(), number.to_string()));
+            .push((written.offset().unwrap(), number.to_string()));
     }
     let mut found: BTreeMap<i32, Vec<(i64, String)>> = BTreeMap::new();
     for record in read(kafka, &topic).await? {

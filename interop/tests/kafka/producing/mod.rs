@@ -91,7 +91,7 @@ async fn others_read_every_codec(kafka: &Kafka) -> Result<()> {
             let written = delivery.await?;
             sent.push(&Fields {
                 partition: written.partition(),
-                offset: written.offset(),
+                offset: written.offset().unwrap(),
                 timestamp: written.timestamp(),
                 log_append_time: false,
                 leader_epoch: Some(0),

@@ -34,7 +34,7 @@ pub(super) async fn bad_records_fail_alone(kafka: &Kafka) -> Result<()> {
             (0, Err(Error::Partition { code: E::INVALID_RECORD | E::CORRUPT_MESSAGE, .. })) => {}
             (100, Err(Error::Partition { code: E::MESSAGE_TOO_LARGE, .. })) => {}
             (_, outcome) => {
-                assert_eq!(outcome?.offset(), expected.len() as i64);
+                assert_eq!(outcome?.offset(), Some(expected.len() as i64));
                 expected.push(number.to_string());
             }
         }
@@ -88,7 +88,7 @@ async fn a_missing_topic_fails_and_a_new_partition_is_found() -> Result<()> {
     let missing = producer.send(Message::to(&absent)).await?;
     producer.send(Message::to(&topic)).await?.await?;
     kafka.admin().add_partitions(&topic, 2).await?;
-    assert_eq!(producer.send(Message::to(&topic).partition(1)).await?.await?.offset(), 0);
+    assert_eq!(producer.send(Message::to(&topic).partition(1)).await?.await?.offset(), Some(0));
 
     let future =
         producer.send(Message::to(&topic).timestamp(i64::MAX / 2)).await?.await.unwrap_err();

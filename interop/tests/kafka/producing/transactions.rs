@@ -65,10 +65,11 @@ pub(super) async fn fences(kafka: &Kafka) -> Result<()> {
     let zombie = TransactionalProducer::connect(config(kafka, &topic)).await?;
     let transaction = writing(&zombie, &topic, 1).await?;
     let successor = TransactionalProducer::connect(config(kafka, &topic)).await?;
-    writing(&successor, &topic, 2).await?.commit().await?;
+    let open = writing(&successor, &topic, 2).await?;
     let _ = transaction.send(Message::to(&topic).value("late")).await;
     let error = transaction.commit().await.unwrap_err();
     assert!(matches!(error, Error::Fenced { .. }), "{error}");
+    open.commit().await?;
     ensure_committed(kafka, &topic, &[2]).await
 }
 

@@ -59,7 +59,7 @@ async fn a_group_that_forbids_renewal_is_reported_and_so_is_the_late_ack() -> Re
     assert!(matches!(error, Error::LockNotRenewed { offset: 0, .. }), "{error}");
 
     let again = take(&mut consumer, 1).await?.remove(0);
-    assert!(again.delivery_count() == 2 && late.is_revoked());
+    assert!(again.delivery_count() == 2 && late.is_lost());
     late.accept();
     again.accept().await?;
     let error = consumer.close().await.unwrap_err();
@@ -95,6 +95,24 @@ async fn a_record_that_holds_the_lock_window_shut_is_reported() -> Result<()> {
     let rest = Vec::from_iter((100..200).map(|offset| (0, offset)));
     assert_eq!(unfinished(kafka, &group, &topic).await?, rest);
     Ok(())
+}
+
+#[tokio::test]
+async fn awaiting_each_ack_starves_no_partition() -> Result<()> {
+    let kafka = Kafka::shared().await?;
+    let (topic, group) = (filled(kafka, "turns", 2, 200).await?, group(kafka, &[]).await?);
+    let mut consumer = member(config(kafka, &group), &topic).await?;
+    let mut partitions = Vec::new();
+    while partitions.len() < 90 {
+        for ack in take(&mut consumer, 1).await? {
+            partitions.push(ack.topic_partition().partition());
+            ack.accept().await?;
+        }
+    }
+    // The second partition may be assigned late.
+    let changes = partitions.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    assert!(changes >= 4, "{partitions:?}");
+    Ok(consumer.close().await?)
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ async fn nothing_is_lost_or_delivered_after_its_confirmation(kafka: &Kafka) -> R
     });
     let (stop, stopped) = oneshot::channel::<()>();
     let consumer = member(config(kafka, &other_group), &topic).await?;
-    let processor = tokio::spawn(processor.run_shared(consumer, stopped));
+    let processor = tokio::spawn(processor.run_share_group(consumer, stopped));
 
     // The last member stays throughout.
     let mut killed = Vec::new();

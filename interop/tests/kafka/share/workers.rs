@@ -64,7 +64,7 @@ async fn jobs_of_three_times_the_lock_duration_run_once() -> Result<()> {
             sleep(3 * LOCK).await;
         };
         let consumer = member(config(kafka, &group), &topic).await?;
-        anyhow::Ok(processor.on_error(Err).run_shared(consumer, shutdown).await?)
+        anyhow::Ok(processor.on_error(Err).run_share_group(consumer, shutdown).await?)
     };
     within("the jobs", async { tokio::try_join!(worker(), worker()) }).await??;
     journal.assert_each_ran_once(6);
@@ -85,7 +85,7 @@ async fn twenty_restarts_of_slow_workers_over_a_backlog_spend_no_delivery() -> R
         });
         let shutdown = journal.reaches((journal.len() + jobs).min(600));
         let consumer = member(config(kafka, &group), &topic).await?;
-        within("a run", processor.concurrency(2).run_shared(consumer, shutdown)).await??;
+        within("a run", processor.concurrency(2).run_share_group(consumer, shutdown)).await??;
     }
     journal.assert_each_ran_once(600);
     assert_eq!(unfinished(kafka, &group, &topic).await?, []);
@@ -118,7 +118,7 @@ async fn an_outage_of_twice_the_lock_duration_spends_no_delivery() -> Result<()>
         anyhow::Ok(())
     };
     let consumer = member(config(kafka, &group), &topic).await?;
-    within("the backlog", processor.run_shared(consumer, outage)).await??;
+    within("the backlog", processor.run_share_group(consumer, outage)).await??;
     journal.assert_each_ran_once(500);
     Ok(())
 }

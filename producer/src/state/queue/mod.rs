@@ -366,7 +366,8 @@ impl Queue {
             let (records, deadline) = (Some(records), whole.deadline);
             let piece = self.entry(Batch { records, promise, charge, deadline });
             refused.extend(blame(first).map(|found| (self.entries.len(), bad[found].1.clone())));
-            self.entries.push_back(Entry { sequence, in_doubt, ..piece });
+            let last_error = Some(error.clone());
+            self.entries.push_back(Entry { sequence, in_doubt, last_error, ..piece });
             sequence = sequence.map(|sequence| after(sequence, length));
             first += length;
         }

@@ -5,7 +5,7 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -26,9 +26,23 @@ pub(crate) enum Protocol {
     V2,
 }
 
-/// Counts a producer's transactions, from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Serial(u64);
+/// Stands for one transaction, and keeps how it ended for everybody who holds it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ticket(Arc<OnceLock<Result<Decision, Error>>>);
+
+impl Ticket {
+    pub(crate) fn has_committed(&self) -> bool {
+        matches!(self.0.get(), Some(Ok(Decision::Commit)))
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn outcome(&self) -> Option<Result<(), Error>> {
+        self.0.get().map(|ending| ending.clone().map(drop))
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Offsets {
@@ -77,6 +91,7 @@ pub(crate) struct Features {
 
 #[derive(Default)]
 struct Open {
+    ticket: Ticket,
     /// Partitions that the coordinator is yet to hear of, and those that it knows.
     to_add: BTreeSet<TopicPartition>,
     added: BTreeSet<TopicPartition>,
@@ -93,8 +108,6 @@ struct Open {
     has_stragglers: bool,
     /// A batch was given up after it was numbered.
     sequence_broken: bool,
-    /// The coordinator has answered its abort with PRODUCER_FENCED, which may not be true.
-    abort_was_fenced: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -117,10 +130,8 @@ pub(super) struct Transactions {
     producer: Option<ProducerId>,
     protocol: Protocol,
     features: Option<Features>,
-    /// The latest to begin.
-    serial: Serial,
-    /// Why commits failed, until their callers have heard.
-    failed_commits: BTreeMap<Serial, Error>,
+    /// Commits that have failed, until somebody has heard of it.
+    failed_commits: VecDeque<Ticket>,
 }
 
 impl Transactions {
@@ -131,8 +142,7 @@ impl Transactions {
             producer: None,
             protocol: Protocol::V1,
             features: None,
-            serial: Serial::default(),
-            failed_commits: BTreeMap::new(),
+            failed_commits: VecDeque::new(),
         }
     }
 
@@ -171,11 +181,11 @@ impl Transactions {
     }
 
     /// `None` until the last transaction has ended.
-    pub(super) fn begin(&mut self) -> Option<Serial> {
+    pub(super) fn begin(&mut self) -> Option<Ticket> {
         matches!(self.phase, Phase::Ready).then(|| {
-            self.phase = Phase::Open(Box::default());
-            self.serial.0 += 1;
-            self.serial
+            let ticket = Ticket::default();
+            self.phase = Phase::Open(Box::new(Open { ticket: ticket.clone(), ..Open::default() }));
+            ticket
         })
     }
 
@@ -219,23 +229,23 @@ impl Transactions {
         }
     }
 
-    /// Returns whether this is the first decision, which stands. `serial` is the transaction's, or
+    /// Returns whether this is the first decision, which stands. `ticket` is the transaction's, or
     /// `None` for whichever is open.
-    pub(super) fn decide(&mut self, serial: Option<Serial>, decision: Decision) -> bool {
-        let current = serial.is_none_or(|serial| serial == self.serial);
-        let undecided = self.open().filter(|open| current && open.decision.is_none());
+    pub(super) fn decide(&mut self, ticket: Option<&Ticket>, decision: Decision) -> bool {
+        let meant = self.open().filter(|open| ticket.is_none_or(|ticket| ticket.is(&open.ticket)));
+        let undecided = meant.filter(|open| open.decision.is_none());
         undecided.map(|open| open.decision = Some(decision)).is_some()
     }
 
-    /// How a transaction that has been decided ended, once it has.
-    pub(super) fn take_outcome(&mut self, serial: Serial) -> Option<Result<(), Error>> {
-        (serial < self.serial || !self.is_open())
-            .then(|| self.failed_commits.remove(&serial).map_or(Ok(()), Err))
+    /// How a transaction ended, once it has.
+    pub(super) fn take_outcome(&mut self, ticket: &Ticket) -> Option<Result<(), Error>> {
+        self.failed_commits.retain(|failed| !failed.is(ticket));
+        ticket.outcome()
     }
 
-    /// The first failure of a commit whose caller did not wait for it.
+    /// The first failure of a commit whose caller has not heard of it.
     pub(super) fn take_unreported(&mut self) -> Result<(), Error> {
-        self.failed_commits.pop_first().map_or(Ok(()), |(_, error)| Err(error))
+        self.failed_commits.pop_front().and_then(|ticket| ticket.outcome()).unwrap_or(Ok(()))
     }
 
     /// The next request, if one is due. `drained` is whether every batch has been answered.
@@ -266,8 +276,6 @@ impl Transactions {
         } else if open.started.is_none() {
             self.finish(None)?;
             return self.next_step(drained, now);
-        } else if open.abort_was_fenced {
-            Step::Init
         } else if aborting {
             Step::End(Decision::Abort)
         } else {
@@ -290,7 +298,7 @@ impl Transactions {
         producer: Option<ProducerId>,
     ) -> Result<(), Error> {
         match (step, &mut self.phase) {
-            (Step::Init, Phase::Open(_)) | (Step::End(_), _) => return self.finish(producer),
+            (Step::End(_), _) => return self.finish(producer),
             (Step::Init, _) => {
                 self.protocol = self.features.map_or(Protocol::V1, |features| features.protocol);
                 (self.producer, self.phase) = (producer, Phase::Ready);
@@ -329,16 +337,16 @@ impl Transactions {
             open.commit = if unanswered { CommitAttempt::Unanswered } else { CommitAttempt::None };
         }
         match (step, refusal) {
-            // Under version 2, that is also the answer while the last transaction's markers are being
-            // written, if no broker has added a partition to this one. Asking for a new epoch aborts
-            // as well, and is refused only if the producer is really fenced.
-            (Step::End(Decision::Abort), Refusal::Fatal(Error::Fenced { .. }))
-                if protocol == Protocol::V2 && open.commit == CommitAttempt::None =>
+            // Under version 2, some releases also say that of a transaction that has timed out. The
+            // abort that follows is refused only if the producer is really fenced.
+            (Step::End(Decision::Commit), Refusal::Fatal(Error::Fenced { .. }))
+                if protocol == Protocol::V2 =>
             {
-                open.abort_was_fenced = true;
+                let late = Error::timeout("the transaction", timeout, None);
+                open.failure.get_or_insert(late);
             }
             (_, Refusal::Fatal(error)) => return Err(error),
-            (Step::Init | Step::End(_), Refusal::Retry(_) | Refusal::Unanswered(_)) => {}
+            (Step::End(_), Refusal::Retry(_) | Refusal::Unanswered(_)) => {}
             (_, Refusal::Retry(error) | Refusal::Unanswered(error)) => {
                 if open.started.is_some_and(|started| now >= started + timeout) {
                     let late = Error::timeout("the transaction", timeout, Some(error));
@@ -353,7 +361,7 @@ impl Transactions {
                 return self.finish(None);
             }
             (
-                Step::Init | Step::End(Decision::Abort),
+                Step::End(Decision::Abort),
                 Refusal::Abortable(error) | Refusal::InvalidState(error),
             ) => {
                 return Err(error);
@@ -371,9 +379,7 @@ impl Transactions {
             return Ok(());
         };
         let aborted = Error::Aborted { cause: open.failure.clone().map(Box::new) };
-        if open.decision == Some(Decision::Commit) && open.failure.is_some() {
-            self.failed_commits.insert(self.serial, aborted.clone());
-        }
+        self.conclude(&open, open.failure.is_some().then(|| aborted.clone()));
         self.producer = next.or(self.producer);
         let stale_epoch = next.is_none() && (open.has_stragglers || open.sequence_broken);
         match self.features {
@@ -391,12 +397,19 @@ impl Transactions {
 
     /// The producer has stopped, which ends the open transaction as far as it is concerned.
     pub(super) fn stop(&mut self, error: &Error) {
-        if let Phase::Open(open) = std::mem::replace(&mut self.phase, Phase::Initializing)
-            && open.decision == Some(Decision::Commit)
-        {
+        if let Phase::Open(open) = std::mem::replace(&mut self.phase, Phase::Initializing) {
             let sent = open.commit != CommitAttempt::None;
-            let error = if sent { error.clone().in_doubt() } else { error.clone() };
-            self.failed_commits.insert(self.serial, error);
+            self.conclude(&open, Some(if sent { error.clone().in_doubt() } else { error.clone() }));
         }
+    }
+
+    /// `failure` is why the transaction has not committed, if it has not.
+    fn conclude(&mut self, open: &Open, failure: Option<Error>) {
+        let ending = match open.decision {
+            Some(Decision::Commit) => failure.map_or(Ok(Decision::Commit), Err),
+            Some(Decision::Abort) | None => Ok(Decision::Abort),
+        };
+        self.failed_commits.extend(ending.is_err().then(|| open.ticket.clone()));
+        open.ticket.0.get_or_init(|| ending);
     }
 }

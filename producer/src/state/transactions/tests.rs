@@ -25,17 +25,17 @@ fn offsets() -> Offsets {
 
 struct Rig {
     state: Transactions,
-    serial: Serial,
+    ticket: Ticket,
     now: Instant,
 }
 
 impl Rig {
     fn begun(protocol: Protocol, raises_epochs: bool) -> Self {
         let mut state = Transactions::new(TIMEOUT);
-        assert_eq!(state.begin(), None);
+        assert!(state.begin().is_none());
         state.note_features(Features { epoch: 1, protocol, raises_epochs });
         state.succeeded(Step::Init, epoch(0)).unwrap();
-        Self { serial: state.begin().unwrap(), state, now: Instant::now() }
+        Self { ticket: state.begin().unwrap(), state, now: Instant::now() }
     }
 
     /// A transaction that may write to a partition.
@@ -63,11 +63,11 @@ impl Rig {
     }
 
     fn commit(&mut self) {
-        self.state.decide(Some(self.serial), Decision::Commit);
+        self.state.decide(Some(&self.ticket), Decision::Commit);
     }
 
     fn outcome(&mut self) -> Result<(), Error> {
-        self.state.take_outcome(self.serial).unwrap()
+        self.state.take_outcome(&self.ticket).unwrap()
     }
 }
 
@@ -78,7 +78,7 @@ fn version_1_adds_partitions_and_groups_and_keeps_its_epoch() {
     rig.commit();
     rig.succeed(Step::AddOffsets("billing".into()), None);
     rig.succeed(Step::CommitOffsets(offsets().into()), None);
-    assert!(rig.state.take_outcome(rig.serial).is_none());
+    assert!(rig.state.take_outcome(&rig.ticket).is_none());
     rig.succeed(COMMIT, None);
     assert!(rig.outcome().is_ok() && rig.state.begin().is_some());
     assert_eq!((rig.state.producer(), rig.state.admit(&orders(), rig.now)), (epoch(0), None));
@@ -111,7 +111,7 @@ fn a_commit_waits_for_its_batches_and_aborts_if_one_fails() {
     rig.state.record_failed(&error(), true);
     rig.succeed(ABORT, None);
     assert!(matches!(rig.outcome(), Err(Error::Aborted { cause: Some(_) })));
-    assert_eq!((rig.state.begin(), rig.next()), (None, Some(Step::Init)));
+    assert_eq!((rig.state.begin().is_some(), rig.next()), (false, Some(Step::Init)));
 }
 
 #[test]
@@ -170,17 +170,17 @@ fn an_abort_of_what_the_coordinator_never_knew_succeeds() {
 }
 
 #[test]
-fn a_fenced_abort_is_believed_only_if_a_new_epoch_is_refused_too() {
+fn a_fenced_commit_is_believed_only_if_the_abort_is_refused_too() {
     let fenced = |_| Refusal::Fatal(Error::Fenced { transactional_id: "till".into() });
     for is_fenced in [false, true] {
         let mut rig = Rig::writing(Protocol::V2, true);
-        rig.state.decide(None, Decision::Abort);
-        rig.refuse(ABORT, fenced).unwrap();
-        rig.refuse(Step::Init, Refusal::Retry).unwrap();
+        rig.commit();
+        rig.refuse(COMMIT, fenced).unwrap();
         match is_fenced {
-            true => drop(rig.refuse(Step::Init, fenced).unwrap_err()),
-            false => rig.succeed(Step::Init, epoch(1)),
+            true => drop(rig.refuse(ABORT, fenced).unwrap_err()),
+            false => rig.succeed(ABORT, epoch(1)),
         }
+        assert_eq!(rig.outcome().unwrap_err().is_fatal(), is_fenced);
         assert_eq!(rig.state.begin().is_none(), is_fenced);
     }
 }
@@ -213,4 +213,5 @@ fn the_failure_of_a_commit_that_nobody_waited_for_is_kept() {
     rig.commit();
     assert_eq!(rig.next(), None);
     assert!(rig.state.take_unreported().is_err() && rig.state.take_unreported().is_ok());
+    assert!(rig.outcome().is_err(), "its caller hears of it too, however late");
 }

@@ -79,6 +79,11 @@ impl Persona {
                 ..
             } => true,
             Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => topic_was_missing,
+            // The application commits a partition that a recreated topic lacks.
+            Error::Group {
+                code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID,
+                ..
+            } => self.rough || topic_was_missing,
             Error::Partition { .. } | Error::Topic { .. } => self.rough || topic_was_missing,
             Error::BadBatch { .. }
             | Error::Connection { .. }

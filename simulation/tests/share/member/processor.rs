@@ -77,5 +77,5 @@ pub(super) async fn run(
     if !(application.plan.rough && rng.one_in(3)) {
         processor = processor.on_failure(move |record, _| Arc::clone(&handler).reject(record));
     }
-    processor.run_shared(consumer, shutdown).await
+    processor.run_share_group(consumer, shutdown).await
 }

@@ -1,11 +1,13 @@
 //! The memory, descriptors and tasks of the members that stay, sampled throughout a run.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use ottla_interop::{Member, Protocol};
+
+use super::relay::Service;
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// A run is cut into this many parts. The first is the warm-up.
@@ -15,6 +17,8 @@ const PARTS: usize = 6;
 const KIBIBYTES: usize = 1024;
 /// Connections are opened on demand and lost with their broker, so their number wanders.
 const CONNECTIONS: usize = 5;
+/// Three consumers and two producers.
+const RELAY_CLIENTS: usize = 5;
 
 struct Series {
     name: String,
@@ -47,14 +51,15 @@ impl Series {
 
 pub(super) struct Holdings {
     residents: Vec<(Protocol, Arc<Member>)>,
-    /// Memory, sockets and other descriptors of each resident, and then tasks.
+    relay: Arc<Service>,
+    /// Memory, sockets and other descriptors of each resident, and tasks. Then those of the relay.
     series: Vec<Series>,
 }
 
 impl Holdings {
     /// Tasks can only be counted from inside, so those are of the members on this runtime: one
     /// for each resident.
-    pub(super) fn of(residents: Vec<(Protocol, Arc<Member>)>) -> Self {
+    pub(super) fn of(residents: Vec<(Protocol, Arc<Member>)>, relay: Arc<Service>) -> Self {
         let mut series = Vec::new();
         for (protocol, _) in &residents {
             let kinds = [("KiB", KIBIBYTES), ("sockets", CONNECTIONS), ("other files", 0)];
@@ -63,7 +68,11 @@ impl Holdings {
             );
         }
         series.push(Series::new("One of each, tasks".into(), residents.len() * CONNECTIONS));
-        Self { residents, series }
+        let slacks = [KIBIBYTES, CONNECTIONS, 0, CONNECTIONS].map(|slack| slack * RELAY_CLIENTS);
+        for (kind, slack) in ["KiB", "sockets", "other files", "tasks"].into_iter().zip(slacks) {
+            series.push(Series::new(format!("Relay, {kind}"), slack));
+        }
+        Self { residents, relay, series }
     }
 
     /// Returns only if a resident has ended.
@@ -76,6 +85,9 @@ impl Holdings {
                 sample.extend(held?);
             }
             sample.push(tokio::runtime::Handle::current().metrics().num_alive_tasks());
+            let held = held_by(self.relay.process.id());
+            self.relay.process.ensure_alive()?;
+            sample.extend(held?.into_iter().chain([self.relay.tasks.load(Relaxed)]));
             self.series.iter_mut().zip(sample).for_each(|(series, now)| series.samples.push(now));
             tokio::time::sleep(PERIOD).await;
         }

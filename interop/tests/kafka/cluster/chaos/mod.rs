@@ -5,6 +5,7 @@
 
 mod evidence;
 mod holdings;
+mod relay;
 mod transcript;
 
 use std::cell::Cell;
@@ -18,7 +19,7 @@ use ottla_consumer::Error;
 use ottla_interop::*;
 use tokio::time::sleep;
 
-use self::{evidence::Evidence, holdings::Holdings};
+use self::{evidence::Evidence, holdings::Holdings, relay::Relay};
 use super::{OFFSETS, on_three_brokers};
 use crate::team::*;
 
@@ -26,6 +27,7 @@ on_three_brokers!(nothing_is_lost_or_leaked);
 
 const PROTOCOLS: [Protocol; 3] =
     [Protocol::Range, Protocol::CooperativeSticky, Protocol::ConsumerUniform];
+const INTERNAL: [&str; 3] = [OFFSETS, "__transaction_state", "__share_group_state"];
 const SESSION: Duration = Duration::from_secs(10);
 /// Long enough for the controller to fence a broker.
 const BROKER_FREEZE: Duration = Duration::from_secs(8);
@@ -52,7 +54,10 @@ fn faults(mut rng: Rng, more: impl Fn() -> bool) -> impl Iterator<Item = Fault> 
 
 struct Cluster<'a> {
     kafka: &'a Kafka,
+    /// Their partitions are moved.
     topics: Vec<String>,
+    /// Other topics, whose replicas must be in sync before the next fault.
+    bystanders: Vec<String>,
     evidence: &'a Evidence,
 }
 
@@ -99,7 +104,7 @@ impl Cluster<'_> {
             self.evidence.keep_log(broker)?;
             broker.start().await?;
         }
-        for topic in self.topics.iter().map(String::as_str).chain([OFFSETS]) {
+        for topic in self.topics.iter().chain(&self.bystanders) {
             self.kafka.admin().in_sync(topic).await?;
         }
         Ok(())
@@ -218,17 +223,20 @@ fn variable(name: &str) -> Result<Option<u64>> {
 
 async fn run(kafka: &Kafka, mut rng: Rng, length: Duration, evidence: &Evidence) -> Result<()> {
     let gather = |protocol| Troupe::gather(kafka, protocol, evidence);
-    let mut troupes = try_join_all(PROTOCOLS.map(gather)).await?;
+    let (mut troupes, relay) =
+        tokio::try_join!(try_join_all(PROTOCOLS.map(gather)), Relay::start(kafka, evidence))?;
     let topics = troupes.iter().map(|troupe| troupe.team.topic.clone()).collect();
+    let bystanders = relay.topics.iter().cloned().chain(INTERNAL.map(String::from)).collect();
     let residents = troupes.iter().map(|troupe| (troupe.protocol, troupe.resident.clone()));
-    let mut holdings = Holdings::of(residents.collect());
+    let mut holdings = Holdings::of(residents.collect(), Arc::clone(&relay.resident));
 
-    let (cluster, over) = (Cluster { kafka, topics, evidence }, Cell::new(false));
+    let (cluster, over) = (Cluster { kafka, topics, bystanders, evidence }, Cell::new(false));
     let brokers = cluster.hurt(rng.fork(), Instant::now() + length);
     let brokers = async { brokers.await.map(|()| over.set(true)) };
     let members = try_join_all(troupes.iter_mut().map(|troupe| troupe.hurt(rng.fork(), &over)));
+    let relaying = relay.run(rng.fork(), &over);
     let hurt = tokio::select! {
-        hurt = async { tokio::try_join!(brokers, members) } => hurt.map(drop),
+        hurt = async { tokio::try_join!(brokers, members, relaying) } => hurt.map(drop),
         failure = holdings.watch() => failure,
     };
     println!("{holdings}");
@@ -241,6 +249,7 @@ async fn run(kafka: &Kafka, mut rng: Rng, length: Duration, evidence: &Evidence)
     for outcome in try_join_all(troupes.into_iter().map(Troupe::disband)).await? {
         outcome.judge(kafka, calm, evidence).await.context(outcome.group.clone())?;
     }
+    relay.judge().await?;
     holdings.ensure_flat()
 }
 
