@@ -149,7 +149,7 @@ async fn a_share_groups_lag_and_resets_agree_with_kafkas_tool() -> Result<()> {
     })
     .await?;
     // The raw client does not wait for a coordinator to come up, and this does.
-    admin.describe_groups([&group]).await;
+    drop(admin.describe_groups([&group]).await);
 
     // It leaves offset 6 unfinished, so the lag is less than the distance from there to the end.
     let client = Client::new(TcpStream::connect(kafka.address()).await?);

@@ -83,7 +83,18 @@ impl<'a> Relay<'a> {
         let victim = Some(Service::start(kafka, "victim", &topics).await?).into();
         let producer = Producer::connect(ProducerConfig::new(kafka.address_of(PROXIED))).await?;
         let deliveries = RefCell::default();
-        Ok(Self { kafka, topics, resident, victim, producer, deliveries, evidence })
+        let relay = Self { kafka, topics, resident, victim, producer, deliveries, evidence };
+        // What the resident holds is watched from the time that every stage is at work.
+        let flows = eventually("the relay to flow", || async {
+            let (ordered, shared) = (&relay.topics[2], &relay.topics[3]);
+            let ends = [admin.end_offsets(ordered).await?, admin.end_offsets(shared).await?];
+            Ok(ends.iter().flat_map(BTreeMap::values).all(|end| *end > 2))
+        });
+        tokio::select! {
+            outcome = relay.produce() => outcome?,
+            outcome = flows => outcome?,
+        }
+        Ok(relay)
     }
 
     /// Produces rising numbers, and hurts the victim, until the brokers' faults are `over`.
@@ -95,14 +106,14 @@ impl<'a> Relay<'a> {
     }
 
     async fn produce(&self) -> Result<()> {
-        for number in 0.. {
+        loop {
+            let number = self.deliveries.borrow().len();
             let (key, value) = ((number % KEYS).to_string(), number.to_string());
             let message = Message::to(&self.topics[0]).key(key).value(value);
             let delivery = self.producer.send(message).await?;
             self.deliveries.borrow_mut().push(delivery);
             sleep(BETWEEN_RECORDS).await;
         }
-        Ok(())
     }
 
     async fn hurt(&self, mut rng: Rng, over: &Cell<bool>) -> Result<()> {
