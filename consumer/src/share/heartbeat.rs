@@ -122,7 +122,10 @@ impl Member<'_> {
         if !reply.error_code.is_ok() {
             return Err(self.refused(reply));
         }
-        (self.epoch, self.told) = (reply.member_epoch, Some(topics.clone()));
+        // The assignment of a new epoch may have gone to a request that was given up and came late.
+        let may_lack_assignment = reply.member_epoch != self.epoch && reply.assignment.is_none();
+        self.epoch = reply.member_epoch;
+        self.told = (!may_lack_assignment).then(|| topics.clone());
         if let Some(assignment) = reply.assignment {
             let assigned = assignment.topic_partitions.iter();
             let assigned: BTreeSet<_> = assigned

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::*;
 
 tests! {
+    an_assignment_that_went_to_an_abandoned_heartbeat_is_asked_for_again,
     a_broker_without_share_groups_is_a_fatal_error,
     a_group_of_another_kind_is_a_fatal_error,
     a_member_that_stays_without_an_assignment_is_reported,
@@ -198,4 +199,17 @@ async fn settings_of_the_group_and_a_missing_group_id_are_refused() {
     }
     let error = ShareConsumer::connect(config).await.unwrap_err();
     assert!(matches!(error, Error::Config { key, .. } if key == "group.id"));
+}
+
+async fn an_assignment_that_went_to_an_abandoned_heartbeat_is_asked_for_again() {
+    let cluster = queue(1, 0);
+    let mut consumer = member(config(&cluster, "a").metadata_max_age(SECOND)).await;
+    idle(&mut consumer, 10 * SECOND).await;
+    let heartbeats = cluster.on::<ShareGroupHeartbeatRequest>();
+    let changes = heartbeats.matching(|it| it.subscribed_topic_names.is_none());
+    changes.always().rewrite(|_, reply| reply.assignment = None);
+    cluster.add_partitions(TOPIC, 1);
+    cluster.partition(TOPIC, 1).append(["job"]);
+    let [job] = take(&mut consumer).await;
+    assert_eq!(job.topic_partition().partition(), 1);
 }

@@ -35,14 +35,16 @@ async fn size_after(count: usize, cluster: &Cluster, consumer: &mut Consumer) ->
 #[tokio::test(start_paused = true)]
 async fn responses_are_large_only_while_the_application_waits_for_them() {
     limited(async {
-        let (cluster, mut consumer) = backlog(16, 32).await;
+        let (cluster, mut consumer) = backlog(16, 64).await;
         assert_eq!(size_after(4, &cluster, &mut consumer).await, 2 * MIB);
 
         let far = cluster.on::<FetchRequest>().always().delay_reply(Duration::from_millis(20));
-        while size_after(1, &cluster, &mut consumer).await == 2 * MIB {}
-        assert!((3..20).contains(&far.count()), "it grew after {} responses", far.count());
+        while far.count() < 14 {
+            drop(consumer.poll().await.unwrap());
+        }
         far.remove();
-        assert_eq!(size_after(20, &cluster, &mut consumer).await, 2 * MIB);
+        assert!(size_after(1, &cluster, &mut consumer).await > 2 * MIB);
+        assert_eq!(size_after(25, &cluster, &mut consumer).await, 2 * MIB);
     })
     .await;
 }

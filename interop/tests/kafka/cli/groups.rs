@@ -39,8 +39,10 @@ fn agreed(
     };
     let ours =
         ours.iter().map(|row| Vec::from_iter(columns.iter().map(|(path, _)| field(row, path))));
-    let cells =
-        |row: &BTreeMap<_, String>| Vec::from_iter(columns.iter().map(|(_, it)| row[*it].clone()));
+    // Java writes a host with a slash before it.
+    let cells = |row: &BTreeMap<_, String>| {
+        Vec::from_iter(columns.iter().map(|(_, it)| row[*it].trim_start_matches('/').to_owned()))
+    };
     let ours = Vec::from_iter(ours);
     assert_eq!(ours, Vec::from_iter(theirs.iter().map(cells)));
     ours
