@@ -38,13 +38,18 @@ async fn responses_are_large_only_while_the_application_waits_for_them() {
         let (cluster, mut consumer) = backlog(16, 64).await;
         assert_eq!(size_after(4, &cluster, &mut consumer).await, 2 * MIB);
 
-        let far = cluster.on::<FetchRequest>().always().delay_reply(Duration::from_millis(20));
-        while far.count() < 14 {
-            drop(consumer.poll().await.unwrap());
+        let mut far = cluster.on::<FetchRequest>().always().delay_reply(Duration::from_millis(20));
+        for seen in 0.. {
+            while far.count() <= seen {
+                drop(consumer.poll().await.unwrap());
+            }
+            if far.fired().await.max_bytes > 2 * MIB {
+                break;
+            }
+            assert!(seen < 20, "the responses stay small");
         }
         far.remove();
-        assert!(size_after(1, &cluster, &mut consumer).await > 2 * MIB);
-        assert_eq!(size_after(25, &cluster, &mut consumer).await, 2 * MIB);
+        assert_eq!(size_after(18, &cluster, &mut consumer).await, 2 * MIB);
     })
     .await;
 }
