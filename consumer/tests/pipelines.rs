@@ -207,6 +207,28 @@ async fn a_topic_that_is_recreated_in_mid_transaction_is_read_from_its_start() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_log_that_is_truncated_in_mid_transaction_is_read_on_from_where_it_diverges() {
+    let cluster = cluster(Release::V4_4);
+    let config = input(&cluster, "only").metadata_max_age(secs(1));
+    let mut pipeline = connect(&cluster, config).await;
+    let truncated = Cell::new(None);
+    let step = pipeline.step(pending::<()>(), async |record, _| {
+        if truncated.get().is_none() {
+            let log = cluster.partition("in", record.partition());
+            log.truncate(0);
+            log.append((0..RECORDS).map(|number| format!("new {number}")));
+            truncated.set(Some(record.partition()));
+            sleep(secs(20)).await;
+        }
+        Ok(())
+    });
+    step.await.unwrap();
+    pipeline.run(finished(&cluster), copy).await.unwrap();
+    let copies = cluster.partition("out", truncated.get().unwrap()).records();
+    assert_eq!((copies.len() as i64, copies[0].1.value()), (RECORDS, Some(&b"new 0"[..])));
+}
+
 fn counter<R: 'static>(hook: ottla_testkit::Hook<R>) -> Box<dyn Fn() -> usize> {
     Box::new(move || hook.count())
 }

@@ -253,7 +253,8 @@ pub enum Error {
     },
 
     /// A batch cannot be decoded. Its partition stays there until the application seeks. A share
-    /// consumer releases the batch, and leaves the partition alone for `fault.report.interval.ms`.
+    /// consumer releases the batch, and at first leaves the partition alone for
+    /// `fault.report.interval.ms`.
     #[error("bad batch in {partition}: {cause}{}", skip_hint(*.resume_offset))]
     #[non_exhaustive]
     BadBatch {
@@ -373,7 +374,7 @@ pub enum Error {
 
     /// One unfinished record has held its partition's commit back for `fault.report.interval.ms`.
     /// In a share group, its handler has run for that long after `lock.renewal.max.ms`.
-    #[error("{partition} offset {offset} is unfinished and has held the commit for {age:.1?}")]
+    #[error("{partition} offset {offset} has been unfinished for {age:.1?}")]
     #[non_exhaustive]
     Stalled {
         /// The record's partition.

@@ -89,7 +89,7 @@ impl Planner {
             self.survey(state, now);
         }
         let State { flow, table, delivery, faults, .. } = state;
-        let shares = flow.shares(&self.window, self.routed, table, delivery, now);
+        let shares = flow.shares(self.node, &self.window, self.routed, table, delivery, now);
         let has_room_ahead = flow.has_room_ahead(&shares, table, delivery);
         let want = |entry: &Entry<'_>| {
             let is_due = entry.source() == Some(self.node) && entry.is_fetchable(now);

@@ -185,8 +185,10 @@ impl Entry<'_> {
     pub(crate) fn resume_at(&mut self, offset: i64, leader_epoch: Option<i32>) {
         let progress = self.partition.position.progress_mut();
         if let Some(progress) = progress.filter(|it| it.position() != offset) {
+            // The log may have been truncated between the position and a later offset.
+            let must_check = offset > progress.position();
             progress.rewind(offset, leader_epoch.or(progress.epoch_before(offset)));
-            self.restart();
+            if must_check { self.check(Check::Truncation) } else { self.restart() }
         }
     }
 

@@ -216,10 +216,18 @@ impl Ledgers {
         now: Instant,
     ) {
         self.stall_check = StallCheck::Off;
-        for ledger in self.open.values() {
+        // A handler that hangs on a partition which has gone still has its slot. If nothing finishes
+        // any more, the records that wait behind it are reported in its place.
+        let is_held =
+            |name| self.open.values().any(|it| it.lease().partition() == name && !it.is_revoked());
+        let limit = faults.interval();
+        let is_shut_out =
+            !stuck.keys().all(is_held) && self.last_finished.is_none_or(|at| now - at >= limit);
+        for ledger in self.open.values_mut() {
+            let waiting = ledger.blocker(now).filter(|(_, age)| is_shut_out && *age >= limit);
             let name = ledger.lease().partition();
-            match stuck.get(name).filter(|_| !ledger.is_revoked()) {
-                Some(&(offset, age)) => faults.raise_stalled(name.clone(), offset, age, now),
+            match stuck.get(name).copied().or(waiting).filter(|_| !ledger.is_revoked()) {
+                Some((offset, age)) => faults.raise_stalled(name.clone(), offset, age, now),
                 None if ledger.has_dropped_acks() => {}
                 None => faults.withdraw(&Source::Work(name.clone())),
             }

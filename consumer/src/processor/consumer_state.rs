@@ -59,6 +59,15 @@ impl ConsumerState {
         state.table.acks().set_stuck_work(&stuck, &mut state.faults, Instant::now());
     }
 
+    /// Whether the partition has no position, and is to start at the group's commit.
+    pub(super) fn awaits_commit(&self, partition: &TopicPartition) -> bool {
+        self.shared
+            .lock()
+            .table
+            .get(partition)
+            .is_some_and(|it| it.start() == Some(Start::Committed))
+    }
+
     /// Has polls tell when a partition has been read to its end.
     pub(super) fn report_ends(&self) {
         self.shared.lock().table.report_ends();

@@ -2,11 +2,11 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use ottla_protocol::{
     TopicPartition,
     messages::AcquiredRecords,
-    records::{BatchError, Decoder, LogReader},
+    records::{BatchError, Batches, Decoder, LogReader},
 };
 use tokio::sync::Notify;
 
@@ -46,7 +46,8 @@ pub(super) fn decode(
         partition,
         sessions,
         reader: LogReader::new(batches.clone(), start),
-        batches,
+        batch_bytes: batches.len(),
+        rest: batches,
         block: None,
         index: 0,
         read_to: start,
@@ -65,7 +66,9 @@ pub(super) fn decode(
 struct Cutter<'a> {
     partition: &'a TopicPartition,
     sessions: &'a Arc<Notify>,
-    batches: Bytes,
+    batch_bytes: usize,
+    /// What the reader was made from.
+    rest: Bytes,
     reader: LogReader,
     /// The block that is being read, and the first of its records that is not yet passed.
     block: Option<Arc<Block>>,
@@ -118,7 +121,10 @@ impl Cutter<'_> {
                 Err(error) => {
                     // The records behind it must not lose a delivery for its sake.
                     if let Some(resume) = error.resume_offset() {
-                        self.reader = LogReader::new(self.batches.clone(), resume);
+                        let passed = Batches::new(&self.rest).map_while(Result::ok);
+                        let passed = passed.take_while(|batch| batch.base_offset() < resume);
+                        self.rest.advance(passed.map(|batch| batch.size()).sum());
+                        self.reader = LogReader::new(self.rest.clone(), resume);
                     }
                     self.acquired.bad_batch.get_or_insert(error);
                 }
@@ -133,7 +139,7 @@ impl Cutter<'_> {
     }
 
     fn deliver(&mut self, run: Run, delivery_count: u16) {
-        let bytes = self.batches.len().max(run.block.records.pinned_bytes());
+        let bytes = self.batch_bytes.max(run.block.records.pinned_bytes());
         if run.range.len() > COPY_UP_TO || bytes < COPY_FROM_BYTES {
             return self.push(run, delivery_count);
         }

@@ -91,6 +91,10 @@ impl State {
         auto_commit.commit_last(&existing, table, commits, faults, now);
         table.remove(&going, faults);
         faults.retain_topics(|topic| wanted.iter().any(|name| name.topic() == topic));
+        if !self.settings.enable_auto_commit {
+            // The application has let them go, so it expects a fresh start if it assigns them again.
+            going.iter().for_each(|name| self.policy.forget_start(name));
+        }
 
         self.add(&wanted.difference(&self.table.names()), Stage::Active, now);
         start_at(starts, &mut self.table, &mut self.faults);

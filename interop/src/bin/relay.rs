@@ -4,7 +4,7 @@
 //! ordinary group copies to ORDERED and a share group to SHARED, each at least once. A stage's group
 //! is named after the topic that it writes. It prints its number of tasks, and stops on SIGTERM.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Result, bail};
 use ottla_consumer::{
@@ -24,9 +24,10 @@ async fn main() -> Result<()> {
     else {
         bail!("usage: relay ADDRESS NAME INPUT OUTPUT ORDERED SHARED")
     };
+    let is_stopping = &Cell::new(false);
     let terminated = || {
         let mut signal = signal(SignalKind::terminate())?;
-        anyhow::Ok(async move { signal.recv().await })
+        anyhow::Ok(async move { is_stopping.set(signal.recv().await.is_some()) })
     };
     let stops = (terminated()?, terminated()?, terminated()?);
     let cluster = ClientConfig::new(address).client_id(name);
@@ -64,17 +65,21 @@ async fn main() -> Result<()> {
     });
     tokio::try_join!(
         async { anyhow::Ok(piping.await?) },
-        async { forgive_late_acks(ordering.await) },
-        async { forgive_late_acks(sharing.await) },
+        async { forgive_late_acks(ordering.await, is_stopping.get()) },
+        async { forgive_late_acks(sharing.await, is_stopping.get()) },
     )?;
     Ok(producer.close().await?)
 }
 
 /// A shutdown that meets a dead broker says so, and those records come again.
-fn forgive_late_acks(outcome: Result<(), ottla_consumer::Error>) -> Result<()> {
+fn forgive_late_acks(outcome: Result<(), ottla_consumer::Error>, is_stopping: bool) -> Result<()> {
     use ottla_consumer::Error::{AckFailed, Cancelled, Commit, Timeout};
     match outcome {
-        Err(AckFailed { .. } | Cancelled { .. } | Commit { .. } | Timeout { .. }) => Ok(()),
+        Err(AckFailed { .. } | Cancelled { .. } | Commit { .. } | Timeout { .. })
+            if is_stopping =>
+        {
+            Ok(())
+        }
         outcome => Ok(outcome?),
     }
 }

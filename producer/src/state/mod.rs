@@ -344,7 +344,12 @@ impl State {
                 self.batches.expire(slot, now, &error, now);
             }
         }
-        self.topics.expire(&mut self.batches, self.faults.get(Source::Metadata), now);
+        self.topics.expire(
+            &mut self.batches,
+            self.faults.get(Source::Metadata),
+            &self.faults.is_down(),
+            now,
+        );
         let overdue = now.checked_sub(OVERDUE).unwrap_or(now);
         self.topics.leave_overdue_batches(&self.batches, &self.faults.is_down(), overdue);
         if self.topics.needs_metadata(&self.batches) {

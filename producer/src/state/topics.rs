@@ -257,13 +257,21 @@ impl Topics {
     }
 
     /// Fails the waiting records that are out of time. `cause` is what keeps the metadata away.
-    pub(super) fn expire(&mut self, batches: &mut Batches, cause: Option<&Error>, now: Instant) {
+    pub(super) fn expire(
+        &mut self,
+        batches: &mut Batches,
+        cause: Option<&Error>,
+        is_down: &impl Fn(NodeId) -> bool,
+        now: Instant,
+    ) {
         let limit = self.settings.delivery_timeout.0;
         for (name, topic) in &mut self.topics {
             if topic.unplaced().front().is_some_and(|oldest| now >= oldest.since + limit) {
                 let cause = cause.or(topic.failure.as_ref().map(Failure::error)).cloned();
                 let error = Error::expired(name, limit, cause);
                 fail(topic.take(|_, it| now >= it.since + limit), batches, |_| error.clone());
+                // Those that only waited behind them must not be passed by a later record.
+                place(topic, &self.settings, batches, is_down, now);
             }
         }
     }

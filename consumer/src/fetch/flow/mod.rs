@@ -16,7 +16,7 @@ mod pace;
 mod shares;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use ottla_client::metadata::NodeId;
 use tokio::time::Instant;
@@ -39,13 +39,13 @@ const SLACK_BYTES: usize = 4 << 20;
 pub(crate) struct FlowControl {
     limits: Limits,
     pace: Pace,
-    /// The brokers that have partitions to fetch.
-    brokers: BTreeSet<NodeId>,
+    /// The brokers that have partitions to fetch, and the size of their responses.
+    brokers: BTreeMap<NodeId, usize>,
 }
 
 impl FlowControl {
     pub(crate) fn new(settings: &Settings, now: Instant) -> Self {
-        Self { limits: Limits::new(settings), pace: Pace::new(now), brokers: BTreeSet::new() }
+        Self { limits: Limits::new(settings), pace: Pace::new(now), brokers: BTreeMap::new() }
     }
 
     /// Traces each given fetch size that a given prefetch bound does not leave room for.
@@ -59,13 +59,13 @@ impl FlowControl {
 
     pub(super) fn set_has_partitions(&mut self, node: NodeId, has_partitions: bool) {
         match has_partitions {
-            true => self.brokers.insert(node),
-            false => self.brokers.remove(&node),
-        };
+            true => _ = self.brokers.entry(node).or_default(),
+            false => _ = self.brokers.remove(&node),
+        }
     }
 
     pub(crate) fn fetches_from(&self, node: NodeId) -> bool {
-        self.brokers.contains(&node)
+        self.brokers.contains_key(&node)
     }
 
     fn brokers(&self) -> usize {
@@ -90,6 +90,7 @@ impl FlowControl {
     /// What a broker with this `window` and so many `partitions` is asked for.
     pub(super) fn shares(
         &mut self,
+        node: NodeId,
         window: &Window,
         partitions: usize,
         table: &PartitionTable,
@@ -98,7 +99,23 @@ impl FlowControl {
     ) -> Shares {
         let reader_is_fast = self.pace.is_fast(delivery.consumed_bytes(), now);
         let (bound, brokers) = (self.bound(table), self.brokers());
-        Shares::new(&self.limits, bound, brokers, window, partitions, table.len(), reader_is_fast)
+        let shares = Shares::new(
+            &self.limits,
+            bound,
+            brokers,
+            window,
+            partitions,
+            table.len(),
+            reader_is_fast,
+        );
+        self.brokers.entry(node).and_modify(|size| *size = shares.response_bytes());
+        shares
+    }
+
+    /// Every broker is held to this size when it waits for memory. Were each held to its own, some
+    /// would keep the memory at a level at which the others never fetch.
+    fn largest_response(&self, shares: &Shares) -> usize {
+        self.brokers.values().copied().fold(shares.response_bytes(), usize::max)
     }
 
     /// Whether partitions that still have data may be fetched again.
@@ -114,7 +131,9 @@ impl FlowControl {
     }
 
     fn enough(&self, shares: &Shares) -> usize {
-        (2 * self.brokers()).saturating_mul(shares.response_bytes()).saturating_add(SLACK_BYTES)
+        (2 * self.brokers())
+            .saturating_mul(self.largest_response(shares))
+            .saturating_add(SLACK_BYTES)
     }
 
     /// The most that one broker may be asked for now. Otherwise, when to ask again at the latest.
@@ -148,7 +167,7 @@ impl FlowControl {
             0
         } else {
             // Waiting for the whole size keeps responses from shrinking to a batch each.
-            Some(size).filter(|size| *size <= room(table)).unwrap_or(0)
+            if self.largest_response(shares) <= room(table) { size } else { 0 }
         };
         if size == 0 {
             delivery.watch_for_room();
@@ -171,7 +190,7 @@ mod tests {
     fn allowance(fixture: &mut Fixture, after: Duration) -> Result<usize, Option<Instant>> {
         let Fixture { settings, table, delivery, faults, now, .. } = fixture;
         let mut flow = FlowControl::new(settings, *now);
-        let shares = flow.shares(&Window::default(), table.len(), table, delivery, *now);
+        let shares = flow.shares(NodeId(0), &Window::default(), table.len(), table, delivery, *now);
         flow.allowance(&shares, table, delivery, faults, *now + after)
     }
 

@@ -147,7 +147,12 @@ impl Form for PartitionTasks<'_> {
     fn expects(&self, error: &Error) -> bool {
         let start = |partition| self.mailbox(partition).map_or(Start::Undecided, |it| it.start());
         match error {
-            Error::NoOffset { partition } => start(partition) != Start::Committed,
+            Error::NoOffset { partition } => match start(partition) {
+                Start::Undecided => true,
+                // It is from before the seek, unless the topic has been recreated since.
+                Start::Sought => !self.state.awaits_commit(partition),
+                Start::Committed => false,
+            },
             Error::OffsetOutOfRange { partition, .. } => start(partition) == Start::Undecided,
             _ => false,
         }

@@ -50,3 +50,15 @@ async fn owned_stream_gives_its_consumer_back_in_the_middle_of_a_wait() {
     consumer.close().await.unwrap();
     assert_eq!(committed(&cluster), Some(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn partition_that_is_assigned_again_without_a_commit_starts_at_the_end_again() {
+    let cluster = cluster(2, 10);
+    let mut consumer = reader(unset_policy(&cluster).enable_auto_commit(false), 1).await;
+    assert_eq!(limited(consumer.position(&partition(0))).await.unwrap(), 10);
+    append(&cluster, 5);
+    assert_eq!(limited(read(&mut consumer, 5)).await, each(1, 10..15));
+    consumer.assign([partition(1)]).unwrap();
+    consumer.assign([partition(0)]).unwrap();
+    assert_eq!(limited(consumer.position(&partition(0))).await.unwrap(), 15);
+}

@@ -194,3 +194,25 @@ async fn open_transaction_shuts_out_no_other_partition_from_small_fetches(batch_
     let settings = [("fetch.max.bytes", "1000000"), ("max.partition.fetch.bytes", "1000000")];
     assert_none_is_shut_out(1, &settings, batch_bytes).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn broker_with_large_responses_does_not_shut_out_one_with_small_ones() {
+    const MANY: i32 = 300;
+    let (cluster, filler) = (Cluster::builder().brokers(2).start(), Filler::new(10_000, 100_000));
+    cluster.create_topic(TOPIC, MANY + 1);
+    (0..=MANY).for_each(|it| cluster.partition(TOPIC, it).move_leader(i32::from(it == MANY)));
+    let backlog = filler.fill(&cluster, 0..MANY, MB / 2);
+    let settings = [("check.crcs", "false"), ("max.poll.records", "100")];
+    let (mut consumer, mut seen) = (reader(config_with(&cluster, &settings), MANY + 1).await, 0);
+    let mut read_for_a_moment = async || {
+        sleep(SECOND / 10).await;
+        let records = limited(consumer.poll()).await.unwrap();
+        seen += records.len();
+        (seen, records.iter().any(|record| record.partition() == MANY))
+    };
+    while read_for_a_moment().await.0 < backlog / 5 {}
+    cluster.partition(TOPIC, MANY).append(["late"]);
+    while let (seen, false) = read_for_a_moment().await {
+        assert!(seen < backlog * 2 / 3, "the other broker waits for the end of the backlog");
+    }
+}

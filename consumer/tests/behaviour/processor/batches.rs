@@ -228,3 +228,21 @@ async fn batch_is_revoked_only_when_its_drain_is_over() {
     assert_eq!(revoked_at.lock().unwrap().map(|at| (at - start).as_secs()), Some(7));
     assert_eq!(running.stop_cancelling().await, "{orders[0-1]}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_behind_a_write_that_hangs_on_a_partition_which_has_gone_are_reported() {
+    let cluster = cluster(2, 0);
+    cluster.partition(TOPIC, 1).append(["hangs"]);
+    let processor = BatchProcessor::new(|_, _| pending()).on_error(|error| match &error {
+        Error::Stalled { partition, .. } if partition.partition() == 1 => Ok(()),
+        _ => Err(error),
+    });
+    let consumer = member(config(&cluster, "a", Protocol::Eager)).await;
+    let running = Running::spawn(consumer, |consumer, shutdown| processor.run(consumer, shutdown));
+    sleep(10 * SECOND).await;
+    let mut other = member(config(&cluster, "b", Protocol::Eager)).await;
+    assert_eq!(read(&mut other, 1).await, [(1, vec![0])].into());
+    cluster.partition(TOPIC, 0).append(["waits"]);
+    let error = limited(running.failure()).await;
+    assert!(matches!(error, Error::Stalled { offset: 0, .. }), "{error}");
+}

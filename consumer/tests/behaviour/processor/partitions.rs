@@ -274,6 +274,20 @@ async fn task_that_does_not_seek_is_told_that_there_is_no_offset() {
     assert!(matches!(error, Error::NoOffset { .. }), "{error}");
 }
 
+#[tokio::test(start_paused = true)]
+async fn task_that_has_sought_is_told_that_a_recreated_topic_has_no_offset() {
+    let (cluster, log) = (cluster(1, 10), Log::new());
+    let config = config(&cluster, "a", Protocol::Eager).auto_offset_reset(OffsetReset::Error);
+    let running = start(member(config).await, &log, |log, mut partition| async move {
+        partition.seek(0)?;
+        read_all(log, partition).await
+    });
+    limited(log.has(10)).await;
+    cluster.recreate_topic(TOPIC, 1);
+    let error = limited(running.failure()).await;
+    assert!(matches!(error, Error::NoOffset { .. }), "{error}");
+}
+
 async fn shutdown_cancels_a_task_that_outlasts_it(protocol: Protocol) {
     let (cluster, log) = (cluster(2, 1), Log::new());
     let consumer = member(config(&cluster, "a", protocol).drain_timeout(5 * SECOND)).await;

@@ -100,18 +100,19 @@ async fn a_record_that_holds_the_lock_window_shut_is_reported() -> Result<()> {
 #[tokio::test]
 async fn awaiting_each_ack_starves_no_partition() -> Result<()> {
     let kafka = Kafka::shared().await?;
-    let (topic, group) = (filled(kafka, "turns", 2, 200).await?, group(kafka, &[]).await?);
+    let (topic, group) = (filled(kafka, "turns", 2, 5000).await?, group(kafka, &[]).await?);
     let mut consumer = member(config(kafka, &group), &topic).await?;
-    let mut partitions = Vec::new();
-    while partitions.len() < 90 {
+    // The second partition may be assigned late, so the count starts once both have been seen.
+    let (mut last, mut changes, mut counted) = (None, 0, 0);
+    while counted < 60 {
         for ack in take(&mut consumer, 1).await? {
-            partitions.push(ack.topic_partition().partition());
+            let partition = ack.topic_partition().partition();
+            changes += usize::from(last.replace(partition).is_some_and(|it| it != partition));
+            counted += usize::from(changes > 0);
             ack.accept().await?;
         }
     }
-    // The second partition may be assigned late.
-    let changes = partitions.windows(2).filter(|pair| pair[0] != pair[1]).count();
-    assert!(changes >= 4, "{partitions:?}");
+    assert!(changes >= 4, "the partition changed only {changes} times");
     Ok(consumer.close().await?)
 }
 
