@@ -78,6 +78,7 @@ impl Chronicle {
 
     fn delete(&mut self, now: Duration) {
         self.present += 1;
+        self.owners.topic_was_deleted(now);
         let (earlier, later) = self.stories.split_at_mut(self.present);
         later[0].succeed(&earlier[self.present - 1], self.owners.present(), now);
     }

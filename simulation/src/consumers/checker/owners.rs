@@ -7,6 +7,9 @@ use crate::{
     verdict::{Breach, Verdict, Violation, broken},
 };
 
+/// How long after a topic's deletion a member may still act on a grant of it.
+const STALE_GRANT: Duration = Duration::from_millis(500);
+
 /// From an assign callback to the notice that ends it.
 pub(super) struct Ownership {
     member: Member,
@@ -17,8 +20,9 @@ pub(super) struct Ownership {
     pub(super) paused: bool,
     /// The index of the log that was last read, or else of the one that was there at first.
     pub(super) log: usize,
-    /// The index of the log that was there when it began.
-    first_log: usize,
+    /// The index of the log that was there when it began. `None` if that log is so new that the
+    /// group may have granted the one before it.
+    first_log: Option<usize>,
 }
 
 impl Ownership {
@@ -34,9 +38,14 @@ pub(super) struct Owners {
     present: BTreeMap<Member, usize>,
     /// Likewise for those whose last ownership was revoked, and not lost.
     revoked: BTreeMap<Member, usize>,
+    last_deletion: Option<Duration>,
 }
 
 impl Owners {
+    pub(super) fn topic_was_deleted(&mut self, now: Duration) {
+        self.last_deletion = Some(now);
+    }
+
     pub(super) fn present(&self) -> impl Iterator<Item = (Member, bool)> {
         self.present.iter().map(|(member, index)| (*member, self.all[*index].by_hand))
     }
@@ -72,7 +81,7 @@ impl Owners {
             last_delivery,
             paused,
             log,
-            first_log: log,
+            first_log: self.last_deletion.is_none_or(|at| began > at + STALE_GRANT).then_some(log),
         });
         Ok(())
     }
@@ -134,7 +143,9 @@ impl Owners {
         let in_group: Vec<_> = self.all.iter().filter(|ownership| !ownership.by_hand).collect();
         for (index, later) in in_group.iter().enumerate() {
             // KIP-848 gives a recreated topic out without waiting for the owners of the old one.
-            let is_rival = |it: &&&Ownership| !by_topic_id || it.first_log == later.first_log;
+            let is_rival = |it: &&&Ownership| {
+                !by_topic_id || it.first_log.is_some_and(|log| later.first_log == Some(log))
+            };
             for earlier in in_group[..index].iter().filter(is_rival) {
                 let until = earlier.last_delivery.min(later.last_delivery);
                 if let Some(until) = until.filter(|until| *until > later.began + allowed) {

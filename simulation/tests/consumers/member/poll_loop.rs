@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::Pin, sync::atomic::Ordering::Relaxed};
 
 use fastrand::Rng;
 use futures_core::Stream;
-use ottla_consumer::{Ack, Consumer, Error, Record, TopicPartition};
+use ottla_consumer::{Ack, CommitFailure, Consumer, Error, Record, TopicPartition};
 use ottla_simulation::consumers::Event;
 use tokio::{task::JoinSet, time::sleep};
 
@@ -265,7 +265,13 @@ impl Application {
         journal.write(Event::Closing { member });
         if matches!(exit, Exit::CommitAndClose) {
             let committed = self.consumer.commit().await;
-            commits |= committed.is_ok();
+            commits = match &committed {
+                // It has just been told that its partitions are lost, and `close` does not repeat that.
+                Err(Error::Commit { failures, .. }) => {
+                    commits && !failures.values().all(|why| matches!(why, CommitFailure::NotOwned))
+                }
+                _ => commits || committed.is_ok(),
+            };
             self.persona.report(committed);
         }
         self.give_up_by_hand();
