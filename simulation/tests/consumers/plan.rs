@@ -125,9 +125,9 @@ impl Plan {
             stale_commit: (self.release < Release::V4_2).then_some(in_flight),
             start_stored: (!self.rough).then_some(ms(250) + travel),
             commit_renewed: (!self.rough).then_some(RETENTION * 2 / 3),
-            // Each broker may send a batch. One is decompressed into a buffer that doubles, and
-            // a decoding task may hold another.
-            prefetch_excess: (self.brokers + 4) * largest_batch.next_power_of_two() + 1000,
+            // Each broker may send a batch, and one is decompressed into a buffer that doubles. The
+            // rest is for envelopes, and for the blocks that decoding tasks are making.
+            prefetch_excess: (self.brokers + 2) * largest_batch.next_power_of_two() + 1500,
             starvation: ms(2500) + travel,
             fetch_in_flight: ms(450) + travel,
         }
